@@ -1,0 +1,1 @@
+"""Mathematics that solvers and verdicts share."""

@@ -1,0 +1,187 @@
+"""Complete scalar data in the well-scaled coordinates that solvers and the verdict work in."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from unproject._design import Design
+from unproject._numbers import Numbers
+from unproject._problem import Problem, Shape
+from unproject._types import Floats, Ints
+
+EPSILON = float(np.finfo(np.float64).eps)
+_UNEQUAL_ROWS = 10.0
+"""Rows whose lengths differ by more than this factor may be in different units, noise included."""
+
+
+class LeastSquares:
+    """A factorised matrix of directions, shape (n, d), of any rank."""
+
+    def __init__(self, matrix: Floats) -> None:
+        n, d = matrix.shape
+        self.matrix = matrix
+        basis, triangle = scipy.linalg.qr(matrix, mode="economic", check_finite=False)
+        tolerance = 8 * max(n, d) ** 0.5 * d * EPSILON
+        if n >= d and scipy.linalg.lapack.dtrcon(triangle)[0] > tolerance:
+            inverse, free = scipy.linalg.lapack.dtrtri(triangle)[0], np.empty((0, d))
+        else:
+            left, singular, right = scipy.linalg.svd(triangle, check_finite=False)
+            rank = int(np.count_nonzero(singular > tolerance * singular[0]))
+            basis, inverse, free = basis @ left[:, :rank], right[:rank].T / singular[:rank], right[rank:]
+        self.basis: Floats = basis
+        """Orthonormal columns that span those of the matrix, shape (n, rank)."""
+        self.inverse: Floats = inverse
+        """Takes coordinates in `basis` to points, shape (d, rank)."""
+        self.free: Floats = free
+        """Rows that span what no direction sees, shape (d - rank, d)."""
+        self.rank: int = basis.shape[1]
+        self.spare: int = n - self.rank
+
+    @cached_property
+    def leverage(self) -> Floats:
+        return np.asarray(np.einsum("ij,ij->i", self.basis, self.basis))
+
+    def solve(self, targets: Floats) -> Floats:
+        """The best x in `matrix @ x = targets`, for each column of targets."""
+        return self.inverse @ (self.basis.T @ targets)
+
+    def misfit(self, targets: Floats) -> Floats:
+        return targets - self.basis @ (self.basis.T @ targets)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Directions with rows weighted to equal noise and columns brought to equal length."""
+
+    weights: Floats
+    """Shape (n,)."""
+    units: Floats
+    """Shape (d,): a point in these coordinates, times this, is in the caller's."""
+    fit: LeastSquares
+
+
+def scale_design(design: Design, by_length: bool) -> Scaling:
+    """Weight rows by the stated noise or, with `by_length`, as if noise grew with a direction's length."""
+    matrix = design.directions.reshape(-1, design.d)
+    if design.noise is not None:
+        weights = design.noise.min() / design.noise.ravel()
+    else:
+        weights = 1 / design.derived(_row_lengths) if by_length else np.ones(len(matrix))
+    weighted = matrix * weights[:, None]
+    units = 1 / _lengths(weighted.T)
+    return Scaling(weights, units, LeastSquares(weighted * units))
+
+
+def _lengths(matrix: Floats) -> Floats:
+    """The root mean square of each row, and 1 for a row of zeros."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix) / matrix.shape[1])
+    return np.where(lengths > 0, lengths, 1.0)
+
+
+def _row_lengths(design: Design) -> Floats:
+    """Row lengths once the columns are balanced too, so that no one large column decides them."""
+    matrix = design.directions.reshape(-1, design.d)
+    lengths = _lengths(matrix)
+    for _ in range(2):
+        lengths = _lengths(matrix / _lengths((matrix / lengths[:, None]).T))
+    return lengths
+
+
+class Frame:
+    """A complete scalar problem, weighted, with each row sorted and the centroid taken out.
+
+    A set of points is held as `offsets`, shape (d, k): `directions @ offsets` should match `values`
+    up to the order within each row.
+    """
+
+    def __init__(self, problem: Problem, scaling: Scaling) -> None:
+        self.problem, self.scaling, self.fit = problem, scaling, scaling.fit
+        self.directions: Floats = scaling.fit.matrix
+        self.n, self.d = self.directions.shape
+        self.k: int = int(problem.counts[0])
+        given = problem.values[:, :, 0]
+        self.order: Ints = np.argsort(given, axis=1, kind="stable")[:, : self.k]
+        """Where each sorted value stands in the caller's row."""
+        weighted = np.take_along_axis(given, self.order, axis=1) * scaling.weights[:, None]
+        means = weighted.mean(axis=1)
+        self.values: Floats = weighted - means[:, None]
+        """Shape (n, k): each row ascends and sums to zero."""
+        self.centroid: Floats = self.fit.solve(means)
+        self.centroid += self.fit.solve(means - self.directions @ self.centroid)
+        self.mean_misfit: Floats = means - self.directions @ self.centroid
+        """What the centroid leaves of the row means. It is noise alone, whatever the labels."""
+        self.spread: float = _rms(self.values) * math.sqrt(self.k / max(self.k - 1, 1))
+        self.magnitude: float = max(_rms(weighted), float(np.linalg.norm(self.centroid)))
+        self.rounding: float = EPSILON * self.magnitude
+        """The misfit that float64 arithmetic alone leaves."""
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        """The caller's values with all their digits, sorted but neither weighted nor centred."""
+        return self.problem.numbers.map(lambda array: np.take_along_axis(array[:, :, 0], self.order, axis=1))
+
+    @property
+    def stated_noise(self) -> float | None:
+        noise = self.problem.design.noise
+        return None if noise is None else float(noise.min())
+
+    @property
+    def noise_dof(self) -> int:
+        """How many independent samples of the noise the row means hold."""
+        return 0 if self.problem.mirrored else self.fit.spare
+
+    @cached_property
+    def mean_noise(self) -> float:
+        """The noise level that the row means show; zero if they cannot show any."""
+        squares = float(self.mean_misfit @ self.mean_misfit)
+        return math.sqrt(self.k * squares / self.noise_dof) if self.noise_dof else 0.0
+
+    @cached_property
+    def noise(self) -> float:
+        """The best guess at the noise before any point is found; never below float64's rounding."""
+        return max(self.mean_noise if self.stated_noise is None else self.stated_noise, self.rounding, 1e-300)
+
+    @cached_property
+    def shape(self) -> Shape:
+        bits = math.log2(max(self.spread, self.noise) / self.noise)
+        if self.noise <= 8 * self.rounding:
+            # Float64 cannot see how clean such data is. The values may be exact, however few their digits.
+            written = self.problem.numbers.written_bits
+            bits = math.inf if written > 64 or written < 48 else bits + 1
+        return Shape(d=self.fit.rank, k=self.k, n=self.n, bits=bits)
+
+    def points(self, offsets: Floats) -> Floats:
+        """The caller's points, shape (k, d), for the given offsets."""
+        return (offsets.T + self.centroid) * self.scaling.units
+
+    def offsets(self, points: Floats) -> Floats:
+        return np.ascontiguousarray((points / self.scaling.units - self.centroid).T)
+
+
+def make_frame(problem: Problem) -> Frame:
+    """The frame of a complete problem. Ask for it as `problem.derived(make_frame)`."""
+    design = problem.design
+    plain = Frame(problem, design.derived(scale_design, False))
+    lengths = design.derived(_row_lengths)
+    if design.noise is not None or lengths.max() <= _UNEQUAL_ROWS * lengths.min():
+        return plain
+    scaled = Frame(problem, design.derived(scale_design, True))
+    if plain.noise_dof < 3 or scaled.fit.rank != plain.fit.rank or scaled.noise <= 8 * scaled.rounding:
+        return scaled
+    return min(plain, scaled, key=_noise_model_cost)
+
+
+def _noise_model_cost(frame: Frame) -> float:
+    """Minus the restricted log-likelihood of the row means under this frame's weights."""
+    singular = scipy.linalg.svdvals(frame.fit.inverse * frame.scaling.units[:, None])
+    volume = np.log(np.maximum(singular, 1e-300)).sum() + np.log(frame.scaling.weights).sum()
+    return float(frame.noise_dof * math.log(frame.noise) - volume)
+
+
+def _rms(array: Floats) -> float:
+    return float(np.linalg.norm(array)) / math.sqrt(array.size)

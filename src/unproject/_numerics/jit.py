@@ -1,0 +1,47 @@
+"""The project's one way to compile a kernel."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from unproject._context import CLOCK
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compile on first call, cache on disk where there is somewhere to write, and release the GIL."""
+    return _compile(function)
+
+
+def summing_kernel(function: F) -> F:
+    """A kernel whose sums may be reordered and fused, which lets its loops vectorise."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def inlined(function: F) -> F:
+    """A short helper of kernels in the same file. Inlining saves reference counting on its arrays."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def _compile(function: F, **options: Any) -> F:
+    options |= {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # A read-only install, and no cache folder either.
+        return cast(F, numba.njit(**options)(function))
+
+
+class _StopsTheClock(event.Listener):
+    def on_start(self, _: event.Event) -> None:
+        CLOCK.step(+1)
+        if CLOCK.on_start is not None:
+            CLOCK.on_start()
+
+    def on_end(self, _: event.Event) -> None:
+        CLOCK.step(-1)
+
+
+event.register("numba:compile", _StopsTheClock())

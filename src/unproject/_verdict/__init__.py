@@ -1,0 +1,1 @@
+"""Polishes candidates and judges them. Nothing else may say "solved"."""
