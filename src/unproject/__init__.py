@@ -7,31 +7,42 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from unproject import reference as reference
+    from unproject._advice import advise as advise
+    from unproject._batch import recover_many as recover_many
     from unproject._errors import InputError as InputError
     from unproject._errors import RecoveryError as RecoveryError
+    from unproject._phase import recover_phase as recover_phase
     from unproject._plan import plan as plan
     from unproject._recover import recover as recover
     from unproject._recover import verify as verify
     from unproject._result import Result as Result
     from unproject._result import Status as Status
+    from unproject._subset_sum import subset_sum as subset_sum
     from unproject.datasets import matching_error as matching_error
     from unproject.datasets import simulate as simulate
+    from unproject.estimator import MixedLinearRegression as MixedLinearRegression
 
 # Names load on first use, so that `unproject --help` pays for none of the numerical libraries.
 _HOMES = {
     "InputError": "_errors",
+    "MixedLinearRegression": "estimator",
     "RecoveryError": "_errors",
     "Result": "_result",
     "Status": "_result",
+    "advise": "_advice",
     "matching_error": "datasets",
     "plan": "_plan",
     "recover": "_recover",
+    "recover_many": "_batch",
+    "recover_phase": "_phase",
     "simulate": "datasets",
+    "subset_sum": "_subset_sum",
     "verify": "_recover",
 }
 _MODULES = ("reference",)
 
-__all__ = [*_HOMES, *_MODULES]
+# The estimator is left out, so that `import *` works without scikit-learn.
+__all__ = [*(name for name, home in _HOMES.items() if home != "estimator"), *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
@@ -44,4 +55,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_MODULES, "__version__"])
+    return sorted([*__all__, "__version__"])

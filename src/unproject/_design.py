@@ -100,5 +100,7 @@ def _read_bounds(bounds: Any, d: int) -> Floats | None:
         raise InputError(f"bounds must be (low, high), each one number or {d} numbers, not shape {box.shape}")
     box = np.broadcast_to(box.reshape(2, -1), (2, d)).copy()
     if np.any(box[0] >= box[1]):
-        raise InputError(f"bounds: low must be below high, and is not in coordinate {np.argmax(box[0] >= box[1])}")
+        raise InputError(
+            f"bounds: low must be below high, and is not in coordinate {np.argmax(box[0] >= box[1])}"
+        )
     return box

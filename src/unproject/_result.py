@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from unproject._types import Bools, Floats, Ints, Objects
+
+if TYPE_CHECKING:
+    from unproject._problem import Problem
 
 
 class Status(StrEnum):
@@ -53,7 +57,7 @@ class Unexplained(Sequence[Ints]):
         return f"<{np.count_nonzero(self.mask)} unexplained values in {len(self)} measurements>"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
     """Points, and the verdict on them.
 
@@ -98,6 +102,19 @@ class Result:
     method: str = ""
     attempts: tuple[Attempt, ...] = ()
     timed_out: bool = False
+    problem: Problem | None = field(default=None, repr=False)
+    """The input, kept for `plot`."""
+
+    def plot(self, figure: Any = None) -> Any:
+        """Draw the points and the residuals, and return the Matplotlib figure."""
+        # By name, because pictures sit above this layer and need an optional extra.
+        return import_module("unproject.plot").plot_result(self, figure)
+
+    def __repr__(self) -> str:
+        return str(import_module("unproject._display").result_text(self))
+
+    def _repr_html_(self) -> str:
+        return str(import_module("unproject._display").result_html(self))
 
 
 def no_points(present: Bools, d: int, message: str, status: Status = Status.FAILED) -> Result:
