@@ -1,0 +1,139 @@
+"""Reads .npy, .npz and .mat files. Nothing is unpickled, and nothing is expanded before its size is known."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from unproject._errors import InputError
+from unproject._limits import memory_budget
+from unproject.io._cells import shown
+from unproject.io._source import check_readable, suffix
+
+ARCHIVES = (".npz", ".mat")
+MAX_RATIO = 200
+"""How far an archive may expand, once it passes a gigabyte. Measured numbers shrink less than tenfold."""
+_COMPRESSED = 15
+"""The type of a compressed variable in a MAT-file."""
+
+
+@contextmanager
+def reading(path: str, kind: str) -> Iterator[None]:
+    """Report whatever a library raises on a damaged file as bad input."""
+    check_readable(path)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (InputError, ModuleNotFoundError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        if "pickle" in cause or "Python objects" in cause:
+            cause = "it is another kind of file or holds Python objects, which are never loaded"
+        raise InputError(f"{path} is not a readable {kind}: {cause!r:.120}") from None
+
+
+def check_expansion(path: str, size: float, limit: float = math.inf) -> None:
+    limit = min(limit, memory_budget(), max(2**30, MAX_RATIO * os.path.getsize(path)))
+    if size > limit:
+        raise InputError(
+            f"{path} would expand to {size / 1e9:,.1f} GB, above the limit of {limit / 1e9:.1f} GB"
+        )
+
+
+def read_npy(path: str) -> Any:
+    """The array, mapped into memory rather than read."""
+    with reading(path, ".npy file"):
+        return _plain(np.lib.format.open_memmap(path, mode="r"), path)
+
+
+def read_archive(path: str, names: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Any]:
+    """The named arrays of an .npz or .mat file. Names match in any case."""
+    with reading(path, f"{suffix(path)} file"):
+        return (_read_npz if suffix(path) == ".npz" else _read_mat)(path, names, optional)
+
+
+def _choose(path: str, held: Sequence[str], names: Sequence[str], optional: Sequence[str]) -> dict[str, str]:
+    if len(held) == len(names) == 1 and held[0].lower() not in ("directions", "values", "points"):
+        return {names[0]: held[0]}
+    known = {name.lower(): name for name in held} | {name: name for name in held}
+    for name in names:
+        if name not in known:
+            raise InputError(f"{path} has no array named {name}; it holds {', '.join(map(shown, held[:10]))}")
+    return {name: known[name] for name in (*names, *optional) if name in known}
+
+
+def _read_npz(path: str, names: Sequence[str], optional: Sequence[str]) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        chosen = {name: members[held] for name, held in _choose(path, list(members), names, optional).items()}
+        size = 0
+        for member in chosen.values():
+            with archive.open(member) as file:
+                old = np.lib.format.read_magic(file) == (1, 0)
+                header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+                shape, _, dtype = header(file)
+            size += max(member.file_size, math.prod(max(n, 1) for n in shape) * max(dtype.itemsize, 8))
+        check_expansion(path, size)
+        arrays = {}
+        for name, member in chosen.items():
+            with archive.open(member) as file:
+                arrays[name] = _plain(np.lib.format.read_array(file, allow_pickle=False), path)
+    return arrays
+
+
+def _plain(array: Any, path: str) -> Any:
+    if array.dtype.names:
+        raise InputError(f"{path} holds records with named fields; save a plain array of numbers")
+    return array.astype(str) if array.dtype.kind == "S" else array
+
+
+def _read_mat(path: str, names: Sequence[str], optional: Sequence[str]) -> dict[str, Any]:
+    from scipy.io import matlab
+
+    with open(path, "rb") as file:
+        version = matlab.matfile_version(file)[0]
+        if version == 2:
+            raise InputError(f"{path} is in MATLAB's version 7.3 format; save it with the option -v7")
+        check_expansion(path, _expanded_size(file) if version else 0)
+        shapes = {name: shape for name, shape, _ in matlab.whosmat(file)}
+        chosen = _choose(path, list(shapes), names, optional)
+        check_expansion(path, sum(8 * math.prod(shapes[held]) for held in chosen.values()))
+        arrays = matlab.loadmat(file, variable_names=list(chosen.values()))
+    return {name: _from_matlab(arrays[held], path) for name, held in chosen.items()}
+
+
+def _expanded_size(file: BinaryIO) -> int:
+    """The sum of the sizes that a MAT-file's variables declare, which a cell array's shape does not show."""
+    file.seek(126)
+    tag = struct.Struct("<II" if file.read(2) == b"IM" else ">II")
+    total = 0
+    while len(start := file.read(tag.size)) == tag.size:
+        kind, size = tag.unpack(start)
+        end = file.tell() + size
+        if kind == _COMPRESSED:
+            size = tag.unpack(zlib.decompressobj().decompress(file.read(min(size, 1 << 16)), tag.size))[1]
+        total += size
+        file.seek(end)
+    return total
+
+
+def _from_matlab(array: Any, path: str) -> Any:
+    """A cell array is a list of views."""
+    if hasattr(array, "toarray"):
+        array.check_format(full_check=True)
+        return array.toarray()
+    if _plain(array, path).dtype != object:
+        return array
+    views = [np.asarray(view) for view in array.ravel()]
+    flat = all(view.ndim <= 2 and min(view.shape, default=0) <= 1 for view in views)
+    return [view.ravel() for view in views] if flat else views
