@@ -15,6 +15,7 @@ import numpy as np
 
 from unproject._errors import InputError
 from unproject._numbers import as_count
+from unproject._types import Floats
 
 
 class TimeUpError(Exception):
@@ -52,12 +53,13 @@ CLOCK = CompileClock()
 class Deadline:
     """When a call must end. Any thread may bring it forward with `cancel`."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, within: Deadline | None = None) -> None:
         self.seconds = seconds
         self._end = CLOCK.now() + seconds
+        self._within = within
 
     def remaining(self) -> float:
-        return self._end - CLOCK.now()
+        return min(self._end - CLOCK.now(), math.inf if self._within is None else self._within.remaining())
 
     def cancel(self) -> None:
         self._end = -math.inf
@@ -82,6 +84,8 @@ class Context:
     deadline: Deadline
     n_jobs: int = 1
     progress: Callable[[Progress], object] | None = None
+    start: Floats | None = None
+    """Points that another solver came close with, for a solver that can carry on from them."""
 
     def spawn(self) -> Context:
         """A context with a generator of its own, so that threads cannot change each other's draws."""

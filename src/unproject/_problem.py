@@ -43,8 +43,6 @@ class Problem:
     """The number of points; None when it is to be estimated."""
     k_stated: bool = False
     """False when `k` is only the common length of the rows."""
-    mirrored: bool = False
-    """The values are plus and minus measured magnitudes, so their sums say nothing about the noise."""
     _derived: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -64,6 +62,11 @@ class Problem:
     def complete(self) -> bool:
         """Whether this is the paper's case: scalar measurements, each with exactly k values."""
         return self.design.r == 1 and self.k is not None and bool((self.counts == self.k).all())
+
+    def select(self, rows: Ints, k: int) -> Problem:
+        """The problem of k points that some of the measurements pose, with the noise left to be estimated."""
+        design = Design(self.design.numbers.map(lambda array: array[rows]))
+        return Problem(design, self.numbers.map(lambda array: array[rows]), k, k_stated=True)
 
     def derived(self, compute: Callable[[Problem], T]) -> T:
         """`compute(self)`, worked out once however many solvers and verdicts ask."""

@@ -11,10 +11,15 @@ import scipy.linalg
 
 from unproject._design import Design
 from unproject._numbers import Numbers
+from unproject._numerics.chance import f_quantile
 from unproject._problem import Problem, Shape
 from unproject._types import Floats, Ints
 
 EPSILON = float(np.finfo(np.float64).eps)
+CLEAN = 16.0
+"""A misfit within this factor of the rounding of one float64 is no sign of noise."""
+_PARALLEL = 1e-7
+"""Directions that agree to this are repeats. Repeats agree on any labelling, so they are no evidence."""
 _UNEQUAL_ROWS = 10.0
 """Rows whose lengths differ by more than this factor may be in different units, noise included."""
 
@@ -52,6 +57,15 @@ class LeastSquares:
 
     def misfit(self, targets: Floats) -> Floats:
         return targets - self.basis @ (self.basis.T @ targets)
+
+
+def independent_rows(matrix: Floats) -> Ints:
+    """As many rows as there are columns, chosen greedily to be far from dependent."""
+    pivots = scipy.linalg.lapack.dgetrf(matrix)[1]
+    order = np.arange(len(matrix))
+    for place, pivot in enumerate(pivots):
+        order[place], order[pivot] = order[pivot], order[place]
+    return order[: matrix.shape[1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +106,20 @@ def _row_lengths(design: Design) -> Floats:
     return lengths
 
 
+def distinct_rows(design: Design) -> Ints:
+    """One row for each set of parallel directions, and none for a direction of zeros."""
+    rows = design.directions[:, 0]
+    rows = rows / np.maximum(np.abs(rows).max(axis=0), 1e-300)
+    # Parallel rows share the ratio of any two linear forms; irrational weights keep others from sharing it.
+    forms = rows @ np.sin(np.outer(np.arange(1, design.d + 1) ** 1.5, [1.0, 2.3]))
+    seen = np.flatnonzero(forms.any(axis=1))
+    angles = np.arctan2(*forms[seen].T) % np.pi
+    order = seen[np.argsort(angles, kind="stable")]
+    unit = rows[order] / np.linalg.norm(rows[order], axis=1, keepdims=True)
+    repeats = np.abs(np.einsum("ij,ij->i", unit[1:], unit[:-1])) > 1 - _PARALLEL**2 - 1e-15
+    return np.sort(order[np.append(True, ~repeats)])
+
+
 class Frame:
     """A complete scalar problem, weighted, with each row sorted and the centroid taken out.
 
@@ -119,6 +147,8 @@ class Frame:
         self.magnitude: float = max(_rms(weighted), float(np.linalg.norm(self.centroid)))
         self.rounding: float = EPSILON * self.magnitude
         """The misfit that float64 arithmetic alone leaves."""
+        self.noise_dof: int = self.fit.spare if _rms(means) > 4 * self.rounding else 0
+        """How many samples of the noise the row means hold: none if the rows came centred, as magnitudes do."""
 
     @cached_property
     def numbers(self) -> Numbers:
@@ -126,14 +156,18 @@ class Frame:
         return self.problem.numbers.map(lambda array: np.take_along_axis(array[:, :, 0], self.order, axis=1))
 
     @property
+    def distinct(self) -> Ints:
+        return self.problem.design.derived(distinct_rows)
+
+    @property
+    def clean(self) -> bool:
+        """Whether nothing known before solving shows noise beyond float64's."""
+        return self.noise <= CLEAN * self.rounding
+
+    @property
     def stated_noise(self) -> float | None:
         noise = self.problem.design.noise
         return None if noise is None else float(noise.min())
-
-    @property
-    def noise_dof(self) -> int:
-        """How many independent samples of the noise the row means hold."""
-        return 0 if self.problem.mirrored else self.fit.spare
 
     @cached_property
     def mean_noise(self) -> float:
@@ -144,16 +178,46 @@ class Frame:
     @cached_property
     def noise(self) -> float:
         """The best guess at the noise before any point is found; never below float64's rounding."""
-        return max(self.mean_noise if self.stated_noise is None else self.stated_noise, self.rounding, 1e-300)
+        shown = self.mean_noise if self.noise_dof else self.written_noise
+        return max(shown if self.stated_noise is None else self.stated_noise, self.rounding, 1e-140)
+
+    @cached_property
+    def written_noise(self) -> float:
+        """The rounding that the values' last digits imply, if they are float32 or short decimals; else zero.
+
+        It matters when the row means cannot show the noise. Such values may also be exact.
+        """
+        sample = self.problem.values[:: max(self.n // 50, 1), :50].ravel()
+        sample, weight = sample[np.abs(sample) > 0], float(np.median(self.scaling.weights))
+        if not sample.size:
+            return 0.0
+        for places in range(3, max(12 - math.ceil(math.log10(np.abs(sample).max())), 3)):
+            shifted = sample * 10.0**places
+            if np.abs(shifted - np.rint(shifted)).max() < 1e-3:
+                short = (
+                    np.abs(shifted / 10 - np.rint(shifted / 10)).max() < 1e-3 or not np.rint(shifted).any()
+                )
+                if not short:
+                    return 10.0**-places * weight / math.sqrt(12)
+        return self.magnitude * 2.0**-25 if 20 <= self.problem.numbers.written_bits <= 24 else 0.0
+
+    @cached_property
+    def most_noise(self) -> float:
+        """A level that the true points' residual is unlikely to pass; infinite if nothing tells."""
+        if self.stated_noise is not None:
+            return self.noise * (1.25 + 4 / math.sqrt(max(self.fit.spare, 1) * self.k))
+        if not self.noise_dof:
+            return math.inf
+        return self.noise * math.sqrt(f_quantile(self.fit.spare * max(self.k - 1, 1), self.noise_dof)) * 1.03
 
     @cached_property
     def shape(self) -> Shape:
         bits = math.log2(max(self.spread, self.noise) / self.noise)
-        if self.noise <= 8 * self.rounding:
+        if self.clean:
             # Float64 cannot see how clean such data is. The values may be exact, however few their digits.
             written = self.problem.numbers.written_bits
             bits = math.inf if written > 64 or written < 48 else bits + 1
-        return Shape(d=self.fit.rank, k=self.k, n=self.n, bits=bits)
+        return Shape(d=self.fit.rank, k=self.k, n=len(self.distinct), bits=bits)
 
     def points(self, offsets: Floats) -> Floats:
         """The caller's points, shape (k, d), for the given offsets."""
@@ -171,7 +235,7 @@ def make_frame(problem: Problem) -> Frame:
     if design.noise is not None or lengths.max() <= _UNEQUAL_ROWS * lengths.min():
         return plain
     scaled = Frame(problem, design.derived(scale_design, True))
-    if plain.noise_dof < 3 or scaled.fit.rank != plain.fit.rank or scaled.noise <= 8 * scaled.rounding:
+    if plain.noise_dof < 3 or scaled.fit.rank != plain.fit.rank or scaled.clean:
         return scaled
     return min(plain, scaled, key=_noise_model_cost)
 

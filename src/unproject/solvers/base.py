@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -45,3 +46,29 @@ class Solver(Protocol):
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
         """Make one finite attempt. The planner stops asking for steps once a candidate is accepted."""
+
+
+def reach(shape: Shape, needed: float, width: float) -> float:
+    """The chance for an iterative solver that succeeds half the time with `needed` clean measurements.
+
+    `width` is the relative width of its transition. Noise raises the need once it blurs the order of values.
+    """
+    blur = 2.0 ** -min(shape.bits, 60.0)
+    if shape.n <= shape.d:
+        return 0.0
+    # The values' spread includes the noise, so a blur near 1 leaves no signal.
+    noise = blur / math.sqrt(max(1 - blur**2, 1e-3))
+    needed *= (
+        1 + (0.8 + 0.35 * shape.k**0.75) * noise + 0.6 * shape.k * noise**2 + 0.5 * shape.k**2 * noise**4
+    )
+    odds = math.log(shape.n / needed) / width
+    return max(1 / (1 + math.exp(min(-odds, 50.0))), 1e-3)
+
+
+def refusal_of_search(shape: Shape) -> str | None:
+    """Why a solver that searches the labellings of complete rows cannot apply."""
+    if not shape.complete:
+        return NEEDS_COMPLETE
+    if shape.n <= shape.d or shape.k == 1:
+        return "it needs two or more points, and more directions than dimensions"
+    return None

@@ -1,0 +1,42 @@
+"""Sort and refit: the alternating minimisation of Yi, Caramanis and Sanghavi, for complete rows."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from unproject._context import Deadline
+from unproject._numerics.frame import LeastSquares
+from unproject._types import Floats, Ints
+
+
+def ranks(predicted: Floats) -> Ints:
+    """The place of each entry in its row's ascending order."""
+    order = np.argsort(predicted, axis=1)
+    places = np.empty_like(order)
+    places[np.arange(len(order))[:, None], order] = np.arange(order.shape[1])
+    return places
+
+
+def arrange(values: Floats, predicted: Floats) -> Floats:
+    """Each ascending row of `values`, put in the rank order of that row of `predicted`."""
+    arranged = np.empty_like(values)
+    arranged[np.arange(len(values))[:, None], np.argsort(predicted, axis=1)] = values
+    return arranged
+
+
+def alternate(
+    fit: LeastSquares, values: Floats, predicted: Floats, deadline: Deadline, steps: int = 200
+) -> tuple[Floats, float]:
+    """The arrangement of `values` that sorting and refitting settle on, and the noise level it implies."""
+    squares = math.inf
+    for _ in range(steps):
+        deadline.check()
+        arranged = arrange(values, predicted)
+        misfit = fit.misfit(arranged)
+        predicted = arranged - misfit
+        before, squares = squares, float(np.vdot(misfit, misfit))
+        if squares >= before * (1 - 1e-4) or squares <= 1e-26 * float(np.vdot(values, values)):
+            break
+    return arranged, math.sqrt(squares / max(fit.spare * (values.shape[1] - 1), 1))

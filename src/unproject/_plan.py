@@ -1,0 +1,114 @@
+"""Ranks the solvers for a problem by their own forecasts."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unproject._design import make_design
+from unproject._errors import InputError
+from unproject._limits import memory_budget
+from unproject._numerics.blas import serial_blas
+from unproject._numerics.frame import make_frame
+from unproject._problem import Problem, Shape, make_problem
+from unproject.solvers import METHODS, get_solver
+from unproject.solvers.base import Assessment
+
+_TYPICAL_BITS = 10.0
+"""Assumed for imperfect lists of unknown noise, which give no estimate before points are found."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    """One solver's place in a plan."""
+
+    method: str
+    seconds: float
+    """Estimated time on one core."""
+    memory: float
+    """Estimated bytes."""
+    chance: float
+    """Estimated probability of success, for Gaussian directions and points."""
+    refusal: str | None
+    """Why it will not be tried, or None."""
+
+    @property
+    def expected_seconds(self) -> float:
+        return math.inf if self.refusal else self.seconds / max(self.chance, 1e-9)
+
+
+def plan(
+    directions: Any,
+    values: Any,
+    *,
+    k: int | str | None = None,
+    noise: Any = None,
+    bounds: Any = None,
+    method: str = "auto",
+) -> list[Planned]:
+    """The solvers that `recover` would try, in order, followed by those it would not, with the reason."""
+    problem = make_problem(make_design(directions, noise, bounds), values, k)
+    with serial_blas():
+        return [entry for entry, _ in plan_problem(problem, check_method(method))]
+
+
+def check_method(method: Any) -> str:
+    if not isinstance(method, str) or method not in METHODS:
+        raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r:.40}")
+    return method
+
+
+def plan_problem(problem: Problem, method: str) -> list[tuple[Planned, Problem]]:
+    """Each solver with the problem that it is to work on: the whole, or its full-length rows."""
+    entries = [(entry, problem) for entry in rank_solvers(shape_of(problem), method)]
+    if (core := full_rows(problem)) is not None:
+        on_core = {entry.method: entry for entry in rank_solvers(shape_of(core), method)}
+        entries = [
+            (on_core[entry.method], core) if entry.refusal and entry.method in _ROBUST else (entry, whole)
+            for entry, whole in entries
+        ]
+    return sorted(entries, key=lambda pair: pair[0].expected_seconds)
+
+
+_ROBUST = ("douglas-rachford", "message-passing", "alternating")
+"""Solvers for complete rows that still come close when a few values are strays."""
+
+
+def rank_solvers(shape: Shape, method: str = "auto") -> list[Planned]:
+    names = METHODS[1:] if method == "auto" else (method,)
+    entries = [_planned(name, get_solver(name).assess(shape), method != "auto") for name in names]
+    return sorted(entries, key=lambda entry: entry.expected_seconds)
+
+
+def _planned(name: str, forecast: Assessment, asked_for: bool) -> Planned:
+    refusal = forecast.refusal
+    if refusal is None and forecast.memory > memory_budget():
+        refusal = f"it would need {forecast.memory / 1e9:.3g} GB of memory"
+    if refusal is None and forecast.chance <= 0 and not asked_for:
+        refusal = "it would need more measurements or less noise"
+    return Planned(name, forecast.seconds, forecast.memory, forecast.chance, refusal)
+
+
+def shape_of(problem: Problem) -> Shape:
+    if problem.complete:
+        return problem.derived(make_frame).shape
+    design, bits = problem.design, _TYPICAL_BITS
+    if design.noise is not None and problem.counts.max() > 1:
+        rows = problem.counts > 1
+        bits = math.log2(max(np.median(np.nanstd(problem.values[rows], axis=1) / design.noise[rows]), 1))
+    k = problem.k or max(int(np.median(problem.counts)), 1)
+    return Shape(d=design.d, k=k, n=design.n, bits=bits, r=design.r, complete=False)
+
+
+def full_rows(problem: Problem) -> Problem | None:
+    """The rows of imperfect scalar data that have the usual length, if there are enough to go on."""
+    if problem.complete or problem.design.r > 1:
+        return None
+    k = problem.k if problem.k_stated else int(np.bincount(problem.counts).argmax())
+    rows = np.flatnonzero(problem.counts == k)
+    if not k or len(rows) <= max(problem.design.d, problem.design.n / 4):
+        return None
+    return problem.select(rows, k)

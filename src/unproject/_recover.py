@@ -1,0 +1,187 @@
+"""The front door: validate once, plan, run the solvers, and return what the verdict allows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from unproject._advice import what_next
+from unproject._context import CLOCK, Context, Progress, TimeUpError, make_context
+from unproject._design import make_design
+from unproject._errors import InputError, RecoveryError
+from unproject._numbers import as_numbers
+from unproject._numerics.blas import serial_blas
+from unproject._numerics.frame import make_frame
+from unproject._plan import Planned, check_method, plan_problem, shape_of
+from unproject._problem import Problem, make_problem
+from unproject._result import Candidate, Result, Status, lexicographic_order, no_points
+from unproject._schedule import Lane, Schedule, better, is_final
+from unproject._verdict.judge import judge_as_lists, judge_unmoved, judged_whole, reconcile
+from unproject._verdict.misfit import means_misfit
+from unproject.solvers import get_solver
+
+_NEARLY_CLEAN = 1e-5
+"""A fit whose residual is below this share of the spread needs no second opinion."""
+_AGREEMENTS = 3
+_SECOND_OPINION = 0.06
+"""Modelled seconds always spent on independent starts, however quickly the first answer came."""
+
+
+def recover(
+    directions: Any,
+    values: Any,
+    *,
+    k: int | str | None = None,
+    noise: Any = None,
+    bounds: Any = None,
+    method: str = "auto",
+    time_limit: float | None = 60,
+    rng: Any = 0,
+    n_jobs: int | None = None,
+    strict: bool = True,
+    progress: Callable[[Progress], object] | None = None,
+) -> Result:
+    """Recover points from their unordered projections.
+
+    Parameters
+    ----------
+    directions : (n, d), or (n, r, d) for vector views
+    values : (n, k), (n, k, r), or a list of n arrays of any lengths
+        Each measurement's values in any order; NaN pads short rows. Every digit given is kept.
+    k : int, "auto" or None
+        The number of points. None takes the rows' common length, or estimates it if they differ.
+    noise : float, (n,), (n, r) or None
+        The standard deviation of the values. None estimates it.
+    bounds : (low, high) or None
+        A box that the points are known to lie in.
+    method : str
+        "auto", or the name of one solver. The answer is polished and verified in the same way.
+    time_limit : float or None
+        Seconds for the whole call, not counting the compilation of kernels on first use.
+    rng : anything that `numpy.random.default_rng` takes
+    n_jobs : int or None
+        Threads; None uses the cores that this process may use. The answer does not depend on it.
+    strict : bool
+        Raise `RecoveryError`, which carries the result, unless the status is "solved".
+    progress : callable or None
+        Called now and then with an object that has `task`, `done` and `total`.
+    """
+    context = make_context(rng, time_limit, n_jobs, progress)
+    method = check_method(method)
+    problem = make_problem(make_design(directions, noise, bounds), values, k)
+    return insist(solve(problem, context, method), strict)
+
+
+def insist(result: Result, strict: bool) -> Result:
+    if strict and result.status != Status.SOLVED:
+        raise RecoveryError(f"{result.status}: {result.message}", result)
+    return result
+
+
+def verify(directions: Any, values: Any, points: Any, noise: Any = None, *, bounds: Any = None) -> Result:
+    """Judge points, wherever they came from. The result holds them unmoved, in lexicographic order."""
+    design = make_design(directions, noise, bounds)
+    given = as_numbers(points, "points").floats
+    if given.shape == (design.d,):
+        given = given[None]
+    if given.ndim != 2 or given.shape[1] != design.d or not len(given):
+        raise InputError(
+            f"points must have shape (k, {design.d}) to go with the directions, not {given.shape}"
+        )
+    problem = make_problem(design, values)
+    with serial_blas():
+        result = judge_unmoved(problem, given[lexicographic_order(given)], make_context())
+    return replace(result, method="given", problem=problem)
+
+
+def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
+    """`recover` for a validated problem. Whatever the outcome, it returns a result."""
+    if not problem.counts.any():
+        return replace(_nothing(problem, "There are no values."), problem=problem)
+    with serial_blas():
+        planned = plan_problem(problem, method)
+        if method == "auto" and problem.complete and not judged_whole(problem):
+            planned.sort(key=lambda pair: pair[0].method != "search")
+        schedule = Schedule(problem, [pair for pair in planned if not pair[0].refusal], context)
+        timed_out = False
+        try:
+            _search(schedule)
+        except TimeUpError:
+            timed_out = True
+        result = schedule.best or _nothing(problem, _why_nothing(schedule, planned, timed_out))
+        if result.status in (Status.FAILED, Status.PARTIAL) and judged_whole(problem):
+            if reason := means_misfit(problem.derived(make_frame)):
+                result = replace(result, message=reason)
+            else:
+                result = replace(
+                    result, message=f"{result.message} {what_next(shape_of(problem), timed_out)}"
+                )
+    return replace(result, attempts=schedule.attempts(), timed_out=timed_out, problem=problem)
+
+
+def _search(schedule: Schedule) -> None:
+    problem = schedule.problem
+    if not schedule.entries:
+        return
+    total = _worthwhile(schedule)
+    if not judged_whole(problem):
+        schedule.run(total)
+        return
+    schedule.run(total)
+    if schedule.best is not None and schedule.best.status == Status.SOLVED:
+        _seek_second_opinions(schedule, schedule.best)
+    elif schedule.best is not None and not is_final(schedule.best):
+        # Rows of equal length may still hold strays in place of missed values.
+        found = judge_as_lists(problem, Candidate(schedule.best.points), schedule.context)
+        if found.status == Status.SOLVED and found.unexplained.mask.any():
+            schedule.best = better(replace(found, method=schedule.best.method), schedule.best)
+
+
+def _worthwhile(schedule: Schedule) -> float:
+    """The modelled seconds that a problem deserves: few when no solver gives it a real chance."""
+    best = schedule.entries[0][0]
+    chance = max(entry.chance for entry, _ in schedule.entries)
+    limit = schedule.context.deadline.seconds
+    if chance < 0.02 or (
+        judged_whole(schedule.problem) and means_misfit(schedule.problem.derived(make_frame))
+    ):
+        return min(max(3 * best.seconds, 0.3), 3.0)
+    patience = 600.0 if math.isinf(limit) else 4 * limit
+    return min(patience, max(300 * best.expected_seconds, 3.0))
+
+
+def _seek_second_opinions(schedule: Schedule, held: Result) -> None:
+    """Noisy data can have several fits about as good. Only independent starts can show them."""
+    problem, frame = schedule.problem, schedule.problem.derived(make_frame)
+    restarting = [entry for entry, _ in schedule.entries if get_solver(entry.method).restarts]
+    if held.residual <= _NEARLY_CLEAN * frame.spread / frame.scaling.weights.max() or not restarting:
+        return
+    if frame.k == 1 or frame.fit.rank == 1:
+        return
+    noise_is_known = frame.stated_noise is not None or frame.noise_dof >= 30
+    budget = _SECOND_OPINION + (0 if noise_is_known else schedule.work)
+    if budget < restarting[0].seconds / 2:
+        return
+    lane = Lane(restarting[0], problem, problem, schedule.context.spawn())
+    schedule.lanes[lane.entry.method, -1], began, agreements = lane, CLOCK.now(), 0
+    try:
+        while lane.work < budget and agreements < _AGREEMENTS and held.status == Status.SOLVED:
+            if (other := lane.step()) is not None:
+                held, agreed = reconcile(problem, held, other, schedule.context)
+                schedule.best, agreements = held, agreements + agreed
+    finally:
+        lane.seconds = CLOCK.now() - began
+
+
+def _why_nothing(schedule: Schedule, planned: list[tuple[Planned, Problem]], timed_out: bool) -> str:
+    if timed_out:
+        return "The time limit came before any points that fit."
+    if len(planned) == 1 and (entry := planned[0][0]).refusal:
+        return f'Method "{entry.method}" cannot apply: {entry.refusal}.'
+    return "No points were found that fit." if schedule.entries else "No method can reach this problem."
+
+
+def _nothing(problem: Problem, message: str) -> Result:
+    return no_points(problem.present, problem.design.d, message)

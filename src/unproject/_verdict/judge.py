@@ -1,0 +1,94 @@
+"""Sends each candidate to the verdict that suits the data, and weighs verdicts against each other."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from unproject._context import Context
+from unproject._numerics.chance import ODDS
+from unproject._numerics.frame import make_frame
+from unproject._problem import Problem
+from unproject._result import Candidate, Result, Status
+from unproject._types import Floats
+from unproject._verdict.complete import fit_candidate, judge_complete, unmatched
+from unproject._verdict.list_choice import prefers_lists
+from unproject._verdict.polish import advantage
+
+_AS_WRITTEN = 1e-6
+"""Given points may be this far off, relative to the largest coordinate: they may have been rounded."""
+
+
+def judged_whole(problem: Problem) -> bool:
+    """Whether rows are taken as exact rearrangements, rather than as lists that may be imperfect."""
+    return problem.complete and not problem.derived(prefers_lists)
+
+
+def judge(problem: Problem, candidate: Candidate, context: Context) -> Result:
+    """Polish a candidate and say how far it can be trusted."""
+    if judged_whole(problem) and len(candidate.points) == problem.k:
+        return judge_complete(problem.derived(make_frame), candidate, context.deadline)
+    return judge_as_lists(problem, candidate, context)
+
+
+def judge_as_lists(problem: Problem, candidate: Candidate, context: Context, refit: bool = True) -> Result:
+    from unproject._verdict.lists import judge_lists  # Loads kernels that complete data seldom needs.
+
+    return judge_lists(problem, candidate, context, refit=refit)
+
+
+def judge_unmoved(problem: Problem, points: Floats, context: Context) -> Result:
+    """Judge points as they stand: they must be, within its errors, an answer that the verdict accepts."""
+    if not judged_whole(problem) or len(points) != problem.k:
+        return judge_as_lists(problem, Candidate(points), context, refit=False)
+    frame = problem.derived(make_frame)
+    result = judge(problem, Candidate(points), context)
+    errors = np.maximum(np.where(np.isfinite(result.stderr), result.stderr, 0), 1e-300)
+    slack = np.maximum(errors, _AS_WRITTEN * np.abs(points).max(axis=0) / 5)
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    scale = np.median(slack, axis=0)
+    twin = linear_sum_assignment(cdist(points / scale, result.points / scale))[1]
+    off = np.abs(points - result.points[twin])
+    wrong = (off > 5 * slack[twin]).any(axis=1)
+    wrong |= np.mean((off / slack[twin]) ** 2, axis=1) > 4 + 25 / points.shape[1]
+    predicted = problem.design.directions[:, 0] @ points.T
+    assignment = np.take_along_axis(frame.order, np.argsort(np.argsort(predicted, axis=1), axis=1), axis=1)
+    residual = np.take_along_axis(problem.values[:, :, 0], assignment, axis=1) - predicted
+    result = replace(
+        result,
+        points=points,
+        precise_points=None,
+        assignment=assignment,
+        stderr=np.maximum(result.stderr[twin], off / 5),
+        reliable=result.reliable[twin] & ~wrong.any(),
+        residual=float(np.sqrt(np.mean(residual**2))),
+    )
+    if not wrong.any() or result.status == Status.FAILED:
+        return result
+    message = (
+        f"{np.count_nonzero(wrong)} of the {len(points)} points are not where the data puts them: "
+        f"refitting moves a coordinate by {off.max():.2g}."
+    )
+    return replace(result, status=Status.FAILED, message=message, alternatives=())
+
+
+def reconcile(problem: Problem, held: Result, other: Result, context: Context) -> tuple[Result, bool]:
+    """Weigh an answer against one from an independent start. Returns what to hold, and whether they agree."""
+    if other.points.shape != held.points.shape:
+        return held, False
+    if not unmatched(held.points, other.points, held.stderr).any():
+        return held, True
+    frame = problem.derived(make_frame)
+    fits = [fit_candidate(frame, frame.offsets(each.points), context.deadline) for each in (held, other)]
+    moved = unmatched(held.points, frame.points(fits[1].offsets), held.stderr)
+    if not moved.any():
+        return held, True
+    lead = advantage(frame, *fits)
+    if abs(lead) >= ODDS:
+        return (held if lead > 0 else other), False
+    message = "Another start led to other points that fit as well. Add directions to tell them apart."
+    doubt = {"reliable": held.reliable & ~moved, "alternatives": (*held.alternatives, other.points)}
+    return replace(held, status=Status.AMBIGUOUS, message=message, **doubt), False  # type: ignore[arg-type]

@@ -1,0 +1,80 @@
+"""What exact arithmetic adds to a fit that is already as good as float64 can show."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from unproject._context import Deadline
+from unproject._numerics.exact import refine, to_flint
+from unproject._numerics.frame import Frame
+from unproject._types import Floats, Ints, Objects
+
+_COARSE_BITS = 40
+"""Numbers this short, in a fit with no residual, lie on a grid."""
+_LARGEST_HERMITE_FORM = 200
+
+
+@dataclass(frozen=True)
+class Sharpened:
+    points: Objects
+    """Shape (k, d), fractions."""
+    residual: Floats
+    """Shape (n, k), weighted, in units of 2**exponent."""
+    exponent: int
+    log_noise: float
+    """The log of the noise level, or of the level where refinement stopped if the data is exact."""
+
+
+def sharpen(frame: Frame, places: Ints, bits: float, deadline: Deadline) -> Sharpened:
+    """Refit to about `bits` bits. `places` (n, k) says which sorted value each point takes."""
+    design, scaling = frame.problem.design, frame.scaling
+    matrix, below = design.numbers.scaled
+    values, values_below = frame.numbers.scaled
+    common = math.lcm(below, values_below)
+    targets = np.take_along_axis(values, places, axis=1) * (common // values_below)
+
+    def solve(misfit: Floats) -> Floats:
+        return frame.fit.solve(misfit * scaling.weights[:, None]) * scaling.units[:, None]
+
+    fit = refine(matrix[:, 0] * (common // below), targets, common, solve, bits, deadline)
+    residual = fit.misfit * scaling.weights[:, None]
+    level = math.sqrt(float(np.vdot(residual, residual)) / (max(frame.fit.spare, 1) * frame.k))
+    log_noise = math.log(frame.magnitude) - bits * math.log(2)
+    if level and math.log(level) + fit.misfit_exponent * math.log(2) > log_noise + 10:
+        log_noise = math.log(level) + fit.misfit_exponent * math.log(2)
+    else:
+        residual = np.zeros_like(residual)
+    # Keep a few bits more than the noise leaves, in the coordinate with the finest unit.
+    finest = math.log2(scaling.units.min() / math.sqrt(frame.n)) + log_noise / math.log(2)
+    kept = min(max(4 - math.floor(finest), 0), fit.shift)
+    dropped = fit.shift - kept
+    rounded = (fit.numerators.T + ((1 << dropped) >> 1)) >> dropped
+    points = np.array([Fraction(entry, 1 << kept) for entry in rounded.ravel().tolist()], dtype=object)
+    return Sharpened(points.reshape(rounded.shape), residual, fit.misfit_exponent, log_noise)
+
+
+def grid_noise(frame: Frame) -> float:
+    """For whole-number data, the noise at which a chance fit is as likely as an exact chance fit is here.
+
+    The equations among such values can only miss by whole steps, so a residual of zero is no miracle.
+    The steps are the values' own, made finer by the determinant of the directions' integer relations.
+    Zero for data that lies on no grid.
+    """
+    directions = frame.problem.design.numbers
+    if max(directions.written_bits, frame.numbers.written_bits) > _COARSE_BITS or not frame.fit.spare:
+        return 0.0
+    values, below = frame.numbers.scaled
+    step = (
+        math.gcd(*np.diff(values, axis=1).ravel().tolist()) / below * float(np.median(frame.scaling.weights))
+    )
+    matrix = directions.scaled[0][:, 0]
+    log_determinant = 0.0
+    if frame.fit.rank == frame.d <= _LARGEST_HERMITE_FORM and frame.n <= 4 * frame.d:
+        hermite = to_flint(matrix).hnf()
+        index = sum(math.log(int(hermite[j, j])) for j in range(frame.d))
+        log_determinant = float(np.log(np.linalg.svd(matrix.astype(float), compute_uv=False)).sum()) - index
+    return step * math.exp(-log_determinant / frame.fit.spare) / math.sqrt(2 * math.pi * math.e)
