@@ -33,6 +33,13 @@ class Numbers:
         """Index or reshape both forms alike."""
         return Numbers(rearrange(self.floats), None if self.given is None else rearrange(self.given))
 
+    def rows(self, rows: Any) -> Numbers:
+        """Some of the rows. If they are most of them, the costly conversion to integers is shared."""
+        part = self.map(lambda array: array[rows])
+        if self.given is not None and 2 * len(part.floats) > len(self.floats):
+            part.__dict__["scaled"] = self.scaled[0][rows], self.scaled[1]
+        return part
+
     @cached_property
     def _entries(self) -> Any:
         """The form that holds the truth. Text printed from float64s stands for those float64s."""

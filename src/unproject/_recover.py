@@ -18,7 +18,7 @@ from unproject._plan import Planned, check_method, plan_problem, shape_of
 from unproject._problem import Problem, make_problem
 from unproject._result import Candidate, Result, Status, lexicographic_order, no_points
 from unproject._schedule import Lane, Schedule, better, is_final
-from unproject._verdict.judge import judge_as_lists, judge_unmoved, judged_whole, reconcile
+from unproject._verdict.judge import judge, judge_as_lists, judge_unmoved, judged_whole, reconcile
 from unproject._verdict.misfit import means_misfit
 from unproject.solvers import get_solver
 
@@ -125,11 +125,14 @@ def _search(schedule: Schedule) -> None:
     problem = schedule.problem
     if not schedule.entries:
         return
-    total = _worthwhile(schedule)
+    if schedule.context.start is not None:
+        schedule.best = replace(
+            judge(problem, Candidate(schedule.context.start), schedule.context), method="alternating"
+        )
+    if not is_final(schedule.best):
+        schedule.run(_worthwhile(schedule))
     if not judged_whole(problem):
-        schedule.run(total)
         return
-    schedule.run(total)
     if schedule.best is not None and schedule.best.status == Status.SOLVED:
         _seek_second_opinions(schedule, schedule.best)
     elif schedule.best is not None and not is_final(schedule.best):

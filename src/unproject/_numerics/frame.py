@@ -141,7 +141,7 @@ class Frame:
         """Shape (n, k): each row ascends and sums to zero."""
         self.centroid: Floats = self.fit.solve(means)
         self.centroid += self.fit.solve(means - self.directions @ self.centroid)
-        self.mean_misfit: Floats = means - self.directions @ self.centroid
+        self.mean_misfit: Floats = self.fit.misfit(means - self.directions @ self.centroid)
         """What the centroid leaves of the row means. It is noise alone, whatever the labels."""
         self.spread: float = _rms(self.values) * math.sqrt(self.k / max(self.k - 1, 1))
         self.magnitude: float = max(_rms(weighted), float(np.linalg.norm(self.centroid)))

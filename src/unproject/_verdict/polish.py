@@ -42,15 +42,16 @@ class Polished:
     """Shape (k,): each point's expected sum of squared residuals."""
 
 
-def settle(frame: Frame, arranged: Floats, doubt: Floats, noise: float | None = None) -> Polished:
+def settle(frame: Frame, arranged: Floats, doubt: Floats) -> Polished:
     """Fit the points to one arrangement of the values, or to an average of arrangements."""
     offsets = frame.fit.solve(arranged)
     offsets += frame.fit.solve(arranged - frame.directions @ offsets)
     predicted = frame.directions @ offsets
-    squares = ((arranged - predicted) ** 2 + doubt * (1 - frame.fit.leverage)[:, None]).sum(axis=0)
-    if noise is None:
-        noise = pooled_noise(frame, float(squares.sum()))
-    return Polished(offsets, predicted, arranged, doubt, noise, squares)
+    # Projected again, or the product's rounding in all n rows would be charged to the few spare ones.
+    squares = (frame.fit.misfit(arranged - predicted) ** 2 + doubt * (1 - frame.fit.leverage)[:, None]).sum(
+        axis=0
+    )
+    return Polished(offsets, predicted, arranged, doubt, pooled_noise(frame, float(squares.sum())), squares)
 
 
 def pooled_noise(frame: Frame, squares: float) -> float:

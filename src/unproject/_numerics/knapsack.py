@@ -1,0 +1,201 @@
+"""Finds short lattice vectors that satisfy linear equations known to many bits.
+
+Weighting the equations all at once, as Lagarias and Odlyzko do, makes a basis of long integers. Here their
+bits are fed in gradually, so the basis stays small enough to steer in float64. Beside each basis vector stands
+what it leaves of the equations at the current weight; the leading bits have cancelled, so that is small too,
+and feeding it takes only the next digits of the equations. No long integer enters a reduction.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.linalg
+
+from unproject._numerics.reduction import bkz, lll, size_reduce
+from unproject._types import Bools, Floats, Ints, Objects
+
+MOST_RANK = 420
+"""Past this, a reduced basis is too ill-conditioned for float64 to steer."""
+BLOCK_SIZES = (10, 16, 20, 24, 28, 31, 34, 37, 40, 43, 46)
+_GUARD = 4
+"""Bits kept below the current weight, so that truncating the equations adds nothing to a vector's length."""
+_WHOLE, _WINDOW = 160, 80
+"""Up to the first rank, one triangle stays accurate through a round. Larger bases go by windows."""
+_LOOSE, _TIGHT = 0.75, 0.99
+"""Lovász's constant. The loose one takes a quarter of the swaps, and only the last rounds decide success."""
+_MOST_SWAPS = 200_000
+_MOST_NODES = 3_000_000
+_NODE_SECONDS = 1.3e-8
+
+
+def bits_needed(rank: int, log_volume: float, length: float, block: int = 2) -> float:
+    """The bits, over all equations, at which a vector of this length appears about half the time.
+
+    It appears when its last Gram-Schmidt coordinates undercut the basis's. `log_volume` is the log2 of the
+    lattice's determinant before any equation. The slopes are those of reduced random lattices.
+    """
+    slope = float(np.interp(block, (2, 10, 20, 30, 40, 50), (0.0285, 0.0215, 0.0185, 0.0178, 0.0170, 0.0165)))
+    undercut = math.log2(length * math.sqrt(min((block + 6) / rank, 1.0)))
+    reduced = undercut + slope * max(rank - 8, 0) + 0.45
+    unique = math.log2(length / math.sqrt(rank / 17 + 0.5))
+    return rank * max(reduced, unique) - log_volume
+
+
+def feeding_seconds(rank: int, bits: float) -> float:
+    """The time to feed this many bits in all."""
+    return 2e-4 + bits * (4e-6 + 1.2e-7 * rank + 1.1e-9 * rank**2 + 6e-12 * rank**3)
+
+
+def tour_seconds(rank: int, block: int) -> float:
+    return rank * (3e-7 * rank + 2.5e-8 * 2 ** (block / 2.6)) + 2e-4
+
+
+class Knapsack:
+    """A lattice, and equations whose weight grows as the search goes on.
+
+    Parameters
+    ----------
+    generators : (rank, dimension) small integers, a vector a row
+    equations : (rank, m) Python integers, what each generator leaves of each equation
+    length : the length of the vectors sought
+    """
+
+    def __init__(self, generators: Ints, equations: Objects, length: float) -> None:
+        self.generators, self.length = generators.astype(np.float64), length
+        self.rank, self.m = equations.shape
+        self._equations = equations
+        self._shape = np.linalg.cholesky(self.generators @ self.generators.T)
+        self.shift: int = max(equations.max(), -equations.min()).bit_length()
+        """A residual of 2**shift now counts as one unit of length."""
+        self._basis = np.hstack(
+            [self._digits(self.shift).astype(np.int64), np.eye(self.rank, dtype=np.int64)]
+        )
+        self._step = 26 if self.rank <= 100 else 16 if self.rank <= _WHOLE else 22
+        self._passes = 0
+        self.profile: Floats = np.log2(np.diag(self._shape))
+        """The log2 of the Gram-Schmidt lengths."""
+
+    def search(self, floor: int, harder: bool = True) -> Iterator[float]:
+        """Feed bits until a residual of 2**floor counts as one unit, then reduce harder.
+
+        Yields the modelled seconds of each piece of work; the basis is worth a look after each.
+        """
+        wanted = bits_needed(self.rank, 0, self.length)
+        while self.shift > floor and not self._exhausted():
+            missing = min(wanted - self.profile.sum(), (self.shift - floor) * self.m)
+            step = max(round((self._step if self.m == 1 else 3 * self._step) / self.m**0.7 / self.m**0.3), 1)
+            step = min(
+                step,
+                self._step,
+                self.shift - floor,
+                58 - _GUARD - self._largest() - self.rank.bit_length() // 2,
+            )
+            near = missing <= max(step * self.m, 0.15 * self.rank)
+            if step < 1 or not (yield from self._round(step, _TIGHT if near else _LOOSE, settle=near)):
+                return
+        for block in BLOCK_SIZES if harder else ():
+            for _ in range(8 if block < self.rank + 10 and not self._exhausted() else 0):
+                before = self._potential()
+                yield from self._tour(min(block, self.rank))
+                if self._potential() > before - 2e-4 * self.rank**2:
+                    break
+
+    def solutions(self, floor: int, most: int) -> Floats:
+        """Basis vectors, shortest first, that also satisfy the equations' next bits down to the floor."""
+        step = min(self.shift - floor, 12, max(58 - _GUARD - self._largest(), 0))
+        residuals = np.ldexp(self._fed(step).astype(np.float64), -_GUARD)
+        misses = np.einsum("ij,ij->i", residuals, residuals)
+        near = np.flatnonzero(misses < (8 * self.length) ** 2)
+        vectors = self._basis[near, self.m :] @ self.generators
+        squares = np.einsum("ij,ij->i", vectors, vectors)
+        plausible: Bools = misses[near] < 30 * (self.m + 4) * squares / self.rank
+        return np.asarray(vectors[plausible][np.argsort(squares[plausible], kind="stable")[:most]])
+
+    def _exhausted(self) -> bool:
+        """Whether the basis's tail is so long that every short vector has appeared, with room to spare."""
+        tail = self.profile[self.profile > math.log2(self.length) + 3]
+        return (
+            len(tail) > 0
+            and bool(np.all(self.profile[self.rank - len(tail) :] == tail))
+            and tail.min() > math.log2(self.length) + 5
+        )
+
+    def _digits(self, shift: int) -> Objects:
+        """The equations, rounded to multiples of 2**(shift - _GUARD)."""
+        drop = shift - _GUARD
+        return (self._equations + (1 << drop - 1)) >> drop if drop > 0 else self._equations << -drop
+
+    def _fed(self, step: int) -> Ints:
+        digits = (self._digits(self.shift - step) - (self._digits(self.shift) << step)).astype(np.int64)
+        return np.asarray((self._basis[:, : self.m] << step) + self._basis[:, self.m :] @ digits)
+
+    def _largest(self) -> int:
+        return int(np.abs(self._basis).max()).bit_length()
+
+    def _potential(self) -> float:
+        return float(self.profile @ np.arange(self.rank, 0, -1))
+
+    def _triangle(self) -> Floats:
+        """A fresh factorisation. The heavy columns go first, which keeps Householder's method accurate."""
+        floats = self._basis.astype(np.float64)
+        floats[:, self.m :] = floats[:, self.m :] @ self._shape
+        floats[:, : self.m] *= 2.0**-_GUARD
+        factor = scipy.linalg.lapack.dgeqrt(min(32, self.rank), floats.T, overwrite_a=True)[0]
+        return np.tril(factor[: self.rank].T)
+
+    def _round(self, step: int, delta: float, settle: bool) -> Iterator[float]:
+        """Feed `step` bits and reduce. If float64 loses its way, take the step back and feed less at a time."""
+        saved = self._basis.copy(), self.profile
+        volume = self.profile.sum() + step * self.m
+        self._basis[:, : self.m], self.shift = self._fed(step), self.shift - step
+        for _ in range(200):
+            swaps = self._pass(delta)
+            if not self.profile.sum() < volume + 1 or self._largest() > 61:
+                (self._basis, self.profile), self.shift, self._step = (
+                    saved,
+                    self.shift + step,
+                    self._step * 2 // 3,
+                )
+                return self._step > 1
+            yield swaps * (5e-8 + 1.2e-9 * self.rank) + 3e-5 + 2e-10 * self.rank**3
+            if self.rank <= _WHOLE and swaps < _MOST_SWAPS:
+                break
+            if self.rank > _WHOLE and self._passes % 2 == 0 and swaps < (1 if settle else 12) * self.rank:
+                break
+        return True
+
+    def _windows(self) -> list[tuple[int, int]]:
+        """Disjoint windows, shifted by half their width on every other pass."""
+        self._passes += 1
+        if self.rank <= _WHOLE:
+            return [(0, self.rank)]
+        edges = np.linspace(0, self.rank, 2 * math.ceil(self.rank / _WINDOW) + 1).astype(int).tolist()
+        edges = sorted({0, *edges[1 - self._passes % 2 :: 2], self.rank})
+        return list(zip(edges, edges[1:], strict=False))
+
+    def _pass(self, delta: float) -> int:
+        triangle, slots, swaps = self._triangle(), np.arange(self.rank), 0
+        if self.rank > _WHOLE:
+            size_reduce(triangle, self._basis, slots, 0, 1, self.rank)
+        for low, high in self._windows():
+            swaps += lll(triangle, self._basis, slots, low, high, low, high, delta, _MOST_SWAPS)
+        self._basis, self.profile = self._basis[slots], np.log2(np.abs(np.diag(triangle)) + 1e-300)
+        return swaps
+
+    def _tour(self, block: int) -> Iterator[float]:
+        """A BKZ tour, in pieces short enough for one triangle to stay accurate and for deadlines to be met."""
+        place = 0
+        while place < self.rank - 1:
+            triangle, slots = self._triangle(), np.arange(self.rank)
+            size_reduce(triangle, self._basis, slots, 0, 1, self.rank)
+            low, last = max(place - _WINDOW // 2, 0), min(place + _WINDOW // 2, self.rank - 1)
+            high = min(last + block, self.rank)
+            work, place = bkz(triangle, self._basis, slots, low, high, place, last, block, _MOST_NODES)
+            lll(triangle, self._basis, slots, low, high, low, high, _TIGHT, _MOST_SWAPS)
+            self._basis, self.profile = self._basis[slots], np.log2(np.abs(np.diag(triangle)) + 1e-300)
+            yield work * _NODE_SECONDS + 2e-10 * self.rank**3
+        self._pass(_TIGHT)
+        yield 2e-10 * self.rank**3

@@ -1,0 +1,232 @@
+"""The joint lattice: all k points as short vectors of one lattice, from as few as d + 1 clean measurements.
+
+A point is a choice of one value in each row that the left null space of the directions annihilates, so each
+spare measurement is one more equation. With z the 0/1 choice, k z - 1 is a short vector of the lattice of
+integer rows that sum to zero and agree modulo k.
+
+It departs from Algorithm 1 of Andoni, Hsu, Shi and Sun, which reduces k lattices of rank dk + 1 at a fixed
+weight: this is one of rank n(k - 1), it needs no linear independence, and its weight grows until points appear.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from unproject._context import Context
+from unproject._numerics import knapsack
+from unproject._numerics.exact import from_flint, leading_floats, refine, to_flint
+from unproject._numerics.frame import Frame, LeastSquares, independent_rows, make_frame
+from unproject._problem import Problem, Shape
+from unproject._result import Candidate
+from unproject._types import Floats, Ints, Objects
+from unproject.solvers.base import Assessment, Step, refusal_of_search
+
+_MOST_SPARE = 80
+_ROUNDING_LOSS = 1.5
+"""Bits of each equation lost to the noise's own length and to the unequal sizes of its terms."""
+
+
+@dataclass(frozen=True)
+class Lattice:
+    restarts: bool = False
+
+    def assess(self, shape: Shape) -> Assessment:
+        if refusal := refusal_of_search(shape):
+            return Assessment(refusal=refusal)
+        if (rank := (shape.d + 1) * (shape.k - 1)) > knapsack.MOST_RANK:
+            return Assessment(refusal=f"its lattice would have rank {rank}, above {knapsack.MOST_RANK}")
+        return _best_spare(shape)[1]
+
+    def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
+        frame = problem.derived(make_frame)
+        shape = frame.shape
+        spare = _best_spare(shape)[0]
+        yield from _Rows(frame, spare, context).search()
+        # Ties and gridded values carry less than the model assumes, which more rows can make up for.
+        if (
+            more := min(shape.n - shape.d, 3 * spare + 2, knapsack.MOST_RANK // (shape.k - 1) - shape.d)
+        ) > spare:
+            yield from _Rows(frame, more, context).search()
+
+
+def _bits_needed(n: int, k: int, block: int = 2) -> float:
+    volume = (n * (k - 0.5) - 1) * math.log2(k)
+    return knapsack.bits_needed(n * (k - 1), volume, math.sqrt(n * k * (k - 1)), block)
+
+
+def _forecast(shape: Shape, spare: int) -> Assessment:
+    n, k = shape.d + spare, shape.k
+    rank, supply = n * (k - 1), spare * (shape.bits - _ROUNDING_LOSS)
+    seconds = (
+        1e-3
+        + knapsack.feeding_seconds(rank, min(supply, _bits_needed(n, k)))
+        + 3e-6 * n * (spare + shape.d / 4)
+    )
+    for block in (2, *knapsack.BLOCK_SIZES[: -3 if rank < 200 else -5]):
+        seconds += 0 if block == 2 else 4 * knapsack.tour_seconds(rank, block)
+        margin = (supply - _bits_needed(n, k, block)) / (0.035 * rank + 1.5)
+        if margin > 3:
+            break
+    chance = 0.0 if margin < -5 else 0.99 / (1 + math.exp(-min(margin, 50)))
+    return Assessment(seconds, 100.0 * rank * n * k + 200.0 * n * shape.d, chance)
+
+
+def _best_spare(shape: Shape) -> tuple[int, Assessment]:
+    """How many spare measurements pay: each adds an equation, but also k - 1 to the rank."""
+    most = min(shape.n - shape.d, _MOST_SPARE, knapsack.MOST_RANK // (shape.k - 1) - shape.d)
+    least = _bits_needed(shape.d + 1, shape.k, 40) / max(shape.bits, 1e-9)
+    best = most, Assessment()
+    for spare in range(min(max(int(least), 1), max(most, 1)), max(most, 1) + 1):
+        forecast = _forecast(shape, spare)
+        if forecast.chance * (best[1].seconds or 1e9) > best[1].chance * forecast.seconds:
+            best = spare, forecast
+        if spare * (shape.bits - _ROUNDING_LOSS) > 1.15 * _bits_needed(shape.d + spare, shape.k) + 10:
+            break
+    return best if best[1].seconds else (max(most, 1), _forecast(shape, max(most, 1)))
+
+
+class _Rows:
+    """The measurements that the lattice is built on, with their equations in exact integers."""
+
+    def __init__(self, frame: Frame, spare: int, context: Context) -> None:
+        self.frame, self.context = frame, context
+        basis = frame.fit.basis[frame.distinct]
+        core = independent_rows(basis)
+        # Rows whose values lie far apart give equations the most to go on.
+        gaps = np.diff(frame.values[frame.distinct], axis=1).min(axis=1)
+        gaps[core] = np.inf
+        self.rows: Ints = frame.distinct[np.argsort(-gaps, kind="stable")[: frame.fit.rank + spare]]
+        self.fit = LeastSquares(frame.directions[self.rows])
+        self.values: Floats = frame.values[self.rows]
+        self.tolerance = 30 * frame.noise * (1 + 3 / max(frame.noise_dof, 1) ** 2)
+        self.bits = int(min(frame.shape.bits, 1.4 * _bits_needed(len(self.rows), frame.k) / spare + 100)) + 30
+
+    def search(self) -> Iterator[Step]:
+        terms = self._terms()
+        found = np.empty((0, len(self.rows)))
+        yield from self._search(terms, self.values, found, self._floors(terms))
+
+    def _terms(self) -> Objects:
+        """Shape (n, k, m): each value's part in each equation. The equations are orthonormal."""
+        frame, rows = self.frame, self.rows
+        weights = frame.scaling.weights[rows, None]
+        null = scipy.linalg.qr(self.fit.basis)[0][:, self.fit.rank :] * weights
+        exponent = 60 - math.frexp(float(weights.min()))[1]
+        start = np.array(list(map(int, np.ldexp(null, exponent).ravel().tolist())), dtype=object).reshape(
+            null.shape
+        )
+        matrix, below = frame.problem.design.numbers.rows(rows).scaled
+        matrix = matrix[:, 0].T
+
+        def solve(misfit: Floats) -> Floats:
+            return self.fit.basis @ (self.fit.inverse.T @ (misfit * frame.scaling.units[:, None])) * weights
+
+        misfit = from_flint(to_flint(matrix) * to_flint(start))
+        correction = refine(matrix, misfit, below, solve, self.bits - 45, self.context.deadline)
+        values, values_below = frame.numbers.rows(rows).scaled
+        self.log_unit = exponent + correction.shift + math.log2(values_below)
+        return values[:, :, None] * ((start << correction.shift) - correction.numerators)[:, None, :]
+
+    def _floors(self, terms: Objects) -> list[int]:
+        """The log2 of the noise in the terms' units: one level or, for values that may be exact, two."""
+        frame, k = self.frame, self.frame.k
+        deepest = self.log_unit + math.log2(frame.spread) - self.bits + 20
+        sums, exponent = leading_floats(terms.sum(axis=(0, 1)).tolist(), (terms.shape[2],))
+        # The sum of all the points satisfies the equations whatever the labels, so it leaves only noise.
+        shown = exponent + math.log2(float(np.mean(sums**2)) / k + 1e-300) / 2
+        written = self.log_unit + math.log2(frame.magnitude) - frame.numbers.written_bits - 2
+        if frame.shape.bits < math.inf:
+            levels = [
+                max(self.log_unit + math.log2(frame.noise) - 1.5 * frame.clean, shown if len(sums) > 3 else 0)
+            ]
+            if shown < levels[0] - 12 and frame.noise_dof:
+                levels.append(deepest)
+        elif not frame.noise_dof:
+            levels = [written, deepest] if frame.numbers.written_bits > 48 else [deepest]
+        else:
+            levels = [max(shown, written)] if shown > written - 12 else [deepest]
+        # A choice's residual is k times the noise, and should count as much as one of its coordinates.
+        return sorted(
+            {math.ceil(max(level, deepest) + math.log2(k / math.sqrt(k - 1)) - 1) for level in levels}
+        )[::-1]
+
+    def _search(self, terms: Objects, values: Floats, known: Floats, floors: list[int]) -> Iterator[Step]:
+        """Search for the points that `values` still holds, given the projections of those `known`."""
+        n, k = values.shape
+        lattice = _make_lattice(terms)
+        seen: set[bytes] = set()
+        for floor in floors:
+            for work in lattice.search(floor, harder=floor == floors[-1] or self.frame.shape.bits < math.inf):
+                yield Step(work)
+                vectors = lattice.solutions(floor, n * k)
+                pool = self._decode(vectors.reshape(-1, n, k), values)
+                if len(pool) and (key := np.sort(pool, axis=0).round(12).tobytes()) not in seen:
+                    seen.add(key)
+                    yield from self._complete(terms, values, known, pool, floors)
+
+    def _decode(self, vectors: Floats, values: Floats) -> Floats:
+        """The projections of the points that short vectors reveal, alone or in sums.
+
+        Going by projections rather than by choices makes ties and relations within a row harmless.
+        """
+        centre = values.mean(axis=1)
+        centred = values - centre[:, None]
+        shadows = np.einsum("vij,ij->vi", vectors, centred) / values.shape[1]
+        shadows = shadows[np.abs(shadows).max(axis=1, initial=0) > self.tolerance][: 3 * values.shape[1]]
+        if not len(shadows):
+            return shadows
+        # A point may be any multiple of a vector, when all the points lie on a line.
+        widest = np.abs(shadows).argmax(axis=1)
+        multiples = np.rint(centred[widest] / shadows[np.arange(len(shadows)), widest, None])
+        trials = (multiples[:, :, None] * shadows[:, None])[multiples != 0]
+        found = np.empty((0, len(values)))
+        while len(trials) and len(found) <= 3 * values.shape[1]:
+            misses = np.abs(trials[:, :, None] - centred)
+            fits = misses.min(axis=2).max(axis=1) <= self.tolerance
+            chosen = centred[np.arange(len(values)), misses[fits].argmin(axis=2)]
+            chosen = chosen[
+                np.abs(self.fit.misfit((chosen + centre).T)).max(axis=0, initial=0) <= self.tolerance
+            ]
+            before = len(found)
+            for point in chosen:
+                if not np.any(np.abs(found - point).max(axis=1) <= self.tolerance):
+                    found = np.vstack([found, point])
+            trials = (found[before:, None] + np.vstack([shadows, -shadows])).reshape(-1, len(values))
+        return found + centre
+
+    def _complete(
+        self, terms: Objects, values: Floats, known: Floats, pool: Floats, floors: list[int]
+    ) -> Iterator[Step]:
+        """Take the found points' values out of the rows, and look for any that remain in what is left."""
+        n = len(values)
+        left, taken = np.ones(values.shape, dtype=bool), [known]
+        for point in pool:
+            misses = np.where(left, np.abs(values - point[:, None]), np.inf)
+            while misses.min(axis=1).max() <= self.tolerance:
+                left[np.arange(n), misses.argmin(axis=1)] = False
+                misses[~left] = np.inf
+                taken.append(point[None])
+        rest = values[left].reshape(n, -1)
+        if rest.shape[1] > 1:
+            yield from self._search(terms[left].reshape(n, rest.shape[1], -1), rest, np.vstack(taken), floors)
+        else:
+            points, pool = (
+                self.frame.points(self.fit.solve(each.T)) for each in (np.vstack([*taken, rest.T]), pool)
+            )
+            yield Step(0, Candidate(points, pool if len(pool) > values.shape[1] else None))
+
+
+def _make_lattice(terms: Objects) -> knapsack.Knapsack:
+    """Generators: k times the differences of neighbours in a row, and one choice in place of the last."""
+    n, k, m = terms.shape
+    steps = k * (np.eye(k - 1, k, dtype=np.int64) - np.eye(k - 1, k, 1, dtype=np.int64))
+    generators = np.kron(np.eye(n, dtype=np.int64), steps)
+    equations = (k * (terms[:, :-1] - terms[:, 1:])).reshape(-1, m)
+    generators[-1] = np.tile(k * np.eye(k, dtype=np.int64)[0] - 1, n)
+    equations[-1] = k * terms[:, 0].sum(axis=0) - terms.sum(axis=(0, 1))
+    return knapsack.Knapsack(generators, equations, math.sqrt(n * k * (k - 1)))
