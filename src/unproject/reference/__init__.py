@@ -11,6 +11,7 @@ from unproject.reference._bounds import (
     shortest_vector_length,
 )
 from unproject.reference._lattice import lattice_bases, lattice_phase, lattice_recover, shifted_phase
+from unproject.reference._moments import moment_recover
 
 __all__ = [
     "beta_bound",
@@ -18,6 +19,7 @@ __all__ = [
     "lattice_bases",
     "lattice_phase",
     "lattice_recover",
+    "moment_recover",
     "phase_beta_bound",
     "shifted_phase",
     "shortest_vector_length",

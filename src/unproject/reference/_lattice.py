@@ -25,6 +25,8 @@ from unproject.reference._input import as_positive, read_complete
 
 _CHANCE_BITS = 10
 """A choice is accepted if fewer than 2^-10 wrong ones are expected to fit as well."""
+_SLACK_BITS = 2
+"""Bits of beta beyond the precision. The right vector is a few units long anyway, so they cost little."""
 _LADDER = 0.85
 """Each beta tried on rounded input has this share of the last one's bits."""
 
@@ -137,7 +139,7 @@ def lattice_recover(directions: Any, values: Any, beta: Any = None) -> Floats:
     knapsack = make_knapsack(matrix, *numbers.scaled)
     # Whatever the labels, the k subset sums add up to the sum of all weights. Only rounding breaks that.
     gap = abs(knapsack.targets.sum() - knapsack.weights.sum())
-    shown = _size(knapsack).bit_length() - gap.bit_length()
+    shown = _size(knapsack).bit_length() - gap.bit_length() + _SLACK_BITS
     return _algorithm_1(knapsack, beta, bits=shown if gap else 0, exact=not gap)
 
 
