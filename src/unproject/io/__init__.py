@@ -1,6 +1,32 @@
 """Reading users' files and writing results. The formats are described in docs/files.md."""
 
 from unproject.io._columns import read_columns
+from unproject.io._events import Events
+from unproject.io._measurements import (
+    Measurements,
+    holds_several,
+    read_directions,
+    read_measurements,
+    read_noise,
+    read_points,
+)
+from unproject.io._results import FORMAT_VERSION, json_line, output_format, result_record, write_result
 from unproject.io._whole import check_output, write_whole
 
-__all__ = ["check_output", "read_columns", "write_whole"]
+__all__ = [
+    "FORMAT_VERSION",
+    "Events",
+    "Measurements",
+    "check_output",
+    "holds_several",
+    "json_line",
+    "output_format",
+    "read_columns",
+    "read_directions",
+    "read_measurements",
+    "read_noise",
+    "read_points",
+    "result_record",
+    "write_result",
+    "write_whole",
+]

@@ -56,39 +56,41 @@ def read_npy(path: str) -> Any:
         return _plain(np.lib.format.open_memmap(path, mode="r"), path)
 
 
-def read_archive(path: str, names: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Any]:
-    """The named arrays of an .npz or .mat file. Names match in any case."""
+def read_archive(path: str, names: Sequence[str]) -> Any:
+    """From an .npz or .mat file, the first of these arrays that it holds. Names match in any case."""
     with reading(path, f"{suffix(path)} file"):
-        return (_read_npz if suffix(path) == ".npz" else _read_mat)(path, names, optional)
+        return (_read_npz if suffix(path) == ".npz" else _read_mat)(path, names)
 
 
-def _choose(path: str, held: Sequence[str], names: Sequence[str], optional: Sequence[str]) -> dict[str, str]:
-    if len(held) == len(names) == 1 and held[0].lower() not in ("directions", "values", "points"):
-        return {names[0]: held[0]}
+def _choose(path: str, held: Sequence[str], names: Sequence[str]) -> str:
     known = {name.lower(): name for name in held} | {name: name for name in held}
     for name in names:
-        if name not in known:
-            raise InputError(f"{path} has no array named {name}; it holds {', '.join(map(shown, held[:10]))}")
-    return {name: known[name] for name in (*names, *optional) if name in known}
+        if name in known:
+            return known[name]
+    if len(held) == 1 and held[0].lower() not in (
+        "directions",
+        "values",
+        "magnitudes",
+        "intensities",
+        "points",
+    ):
+        return held[0]
+    contents = ", ".join(map(shown, held[:10])) or "nothing"
+    raise InputError(f"{path} has no array named {' or '.join(names)}; it holds {contents}")
 
 
-def _read_npz(path: str, names: Sequence[str], optional: Sequence[str]) -> dict[str, Any]:
+def _read_npz(path: str, names: Sequence[str]) -> Any:
     with zipfile.ZipFile(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        chosen = {name: members[held] for name, held in _choose(path, list(members), names, optional).items()}
-        size = 0
-        for member in chosen.values():
-            with archive.open(member) as file:
-                old = np.lib.format.read_magic(file) == (1, 0)
-                header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-                shape, _, dtype = header(file)
-            size += max(member.file_size, math.prod(max(n, 1) for n in shape) * max(dtype.itemsize, 8))
-        check_expansion(path, size)
-        arrays = {}
-        for name, member in chosen.items():
-            with archive.open(member) as file:
-                arrays[name] = _plain(np.lib.format.read_array(file, allow_pickle=False), path)
-    return arrays
+        member = members[_choose(path, list(members), names)]
+        with archive.open(member) as file:
+            old = np.lib.format.read_magic(file) == (1, 0)
+            header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            shape, _, dtype = header(file)
+            entries = math.prod(max(length, 1) for length in shape)
+            check_expansion(path, max(member.file_size, entries * max(dtype.itemsize, 8)))
+            file.seek(0)
+            return _plain(np.lib.format.read_array(file, allow_pickle=False), path)
 
 
 def _plain(array: Any, path: str) -> Any:
@@ -97,7 +99,7 @@ def _plain(array: Any, path: str) -> Any:
     return array.astype(str) if array.dtype.kind == "S" else array
 
 
-def _read_mat(path: str, names: Sequence[str], optional: Sequence[str]) -> dict[str, Any]:
+def _read_mat(path: str, names: Sequence[str]) -> Any:
     from scipy.io import matlab
 
     with open(path, "rb") as file:
@@ -106,10 +108,9 @@ def _read_mat(path: str, names: Sequence[str], optional: Sequence[str]) -> dict[
             raise InputError(f"{path} is in MATLAB's version 7.3 format; save it with the option -v7")
         check_expansion(path, _expanded_size(file) if version else 0)
         shapes = {name: shape for name, shape, _ in matlab.whosmat(file)}
-        chosen = _choose(path, list(shapes), names, optional)
-        check_expansion(path, sum(8 * math.prod(shapes[held]) for held in chosen.values()))
-        arrays = matlab.loadmat(file, variable_names=list(chosen.values()))
-    return {name: _from_matlab(arrays[held], path) for name, held in chosen.items()}
+        chosen = _choose(path, list(shapes), names)
+        check_expansion(path, 8 * math.prod(shapes[chosen]))
+        return _from_matlab(matlab.loadmat(file, variable_names=[chosen])[chosen], path)
 
 
 def _expanded_size(file: BinaryIO) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -120,9 +121,14 @@ def text_error(table: Table, column: int) -> InputError:
 def name_endings(table: Table, columns: Sequence[int]) -> list[str]:
     """The names without what they all start and end with: 1, 2, 3 for "w1 (mm)", "w2 (mm)", "w3 (mm)"."""
     names = [table.name(column).lower() for column in columns]
-    start = len(os.path.commonprefix(names).rstrip("0123456789"))
-    end = len(os.path.commonprefix([name[start:][::-1] for name in names]).rstrip("0123456789"))
+    start = _shared_start(names)
+    end = _shared_start([name[start:][::-1] for name in names])
     return [name[start : len(name) - end] for name in names]
+
+
+def _shared_start(names: Sequence[str]) -> int:
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    return len("".join(letters[0] for letters in shared).rstrip("0123456789"))
 
 
 def is_numbered(table: Table, columns: Sequence[int]) -> bool:

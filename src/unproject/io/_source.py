@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from unproject._errors import InputError
 
+WORKBOOKS = (".xlsx", ".xlsm")
 BLOCK = 1 << 20
 """Characters parsed at a time: enough to hide the cost of a call, and little beside the arrays."""
 MAX_PIPED = 1 << 30
@@ -33,7 +34,7 @@ class Source:
         return os.path.getsize(self.name) if self.content is None else len(self.content)
 
     def open(self) -> BinaryIO:
-        return open(self.name, "rb") if self.content is None else io.BytesIO(self.content)  # noqa: SIM115
+        return open(self.name, "rb") if self.content is None else io.BytesIO(self.content)
 
     def chunks(self) -> Iterator[str]:
         """The text, in pieces that end where a row ends."""
@@ -67,7 +68,7 @@ def open_source(path: str | os.PathLike[str], sheet: str = "") -> Source:
     if name == "-":
         return _piped("standard input", sys.stdin.buffer)
     check_readable(name)
-    if suffix(name) in (".xlsx", ".xlsm"):
+    if suffix(name) in WORKBOOKS:
         from unproject.io._workbook import read_sheet
 
         return Source(*read_sheet(name, sheet), delimiter="\t")

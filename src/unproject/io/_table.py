@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -65,11 +66,12 @@ class Table:
         return InputError(f"{self.source}, line {line}, column {column + 1}{name}: {problem}{hint}")
 
     def errors(self, columns: Sequence[int]) -> Iterator[tuple[int, InputError]]:
-        """Each fault in these columns or beyond the header, with its line."""
+        """Each fault in these columns or beyond the header, with its row."""
         wanted, named = set(columns), len(self.layout.names)
+        rows = {line: row for row, line in enumerate(self.lines.tolist())} if self.faults else {}
         for (line, column), problem in self.faults.items():
             if column in wanted or 0 < named <= column:
-                yield line, self.error(line, column, problem)
+                yield rows[line], self.error(line, column, problem)
 
     def check(self, columns: Sequence[int]) -> None:
         for _, error in self.errors(columns):
@@ -126,6 +128,22 @@ class TableFile:
             if len(block := parse(text, line, self.source.name, self.layout, exact=exact)):
                 yield block
 
+    def cells(self, column: int) -> Iterator[Objects]:
+        """One text column, in pieces, much faster than `blocks` gives it."""
+        for line, text in self.pieces():
+            if not any(mark in text for mark in '"#%`') and text.isascii() and text.strip():
+                with suppress(ValueError):
+                    cells = np.loadtxt(
+                        text.split("\n"), object, usecols=column, ndmin=1, **_options(self.layout)
+                    )
+                    if all(map(str.strip, set(cells.tolist()))):
+                        yield cells
+                        continue
+            block = parse(text, line, self.source.name, self.layout)
+            for row in np.flatnonzero([not cell.strip() for cell in block.texts[column]]):
+                raise block.error(block.lines[row], column, "the cell is empty; fill it on every row")
+            yield block.texts[column]
+
     def read(self, *, digits: bool = True) -> Table:
         """The whole table. Without `digits`, only the nearest floats are sure to be kept."""
         if self.source.size > memory_budget() / 2:
@@ -149,7 +167,7 @@ def join(blocks: Sequence[Table]) -> Table:
         return blocks[0]
     first = blocks[0]
     shape = sum(map(len, blocks)), max(block.floats.shape[1] for block in blocks)
-    _check_size(shape, first.source)
+    check_size(shape, first.source)
     floats = np.full(shape, np.nan)
     given = np.full(shape, None) if any(block.given is not None for block in blocks) else None
     start = 0
@@ -165,7 +183,7 @@ def join(blocks: Sequence[Table]) -> Table:
     return Table(first.source, first.layout, lines, floats, given, texts, faults)
 
 
-def _check_size(shape: tuple[int, int], source: str) -> None:
+def check_size(shape: tuple[int, int], source: str) -> None:
     # One long row among many short ones makes a small file stand for a huge array.
     if 32 * shape[0] * shape[1] > memory_budget():
         raise InputError(f"{source} has {shape[0]:,} rows of up to {shape[1]:,} cells, too many for memory")
@@ -179,7 +197,7 @@ def parse(text: str, first_line: int, source: str, layout: Layout, *, exact: boo
 
 
 def _has_long_numbers(text: str, mark: str) -> bool:
-    """Whether there may be a number of over 19 digits, as many as numpy.savetxt writes, or a vast exponent."""
+    """Whether a number may have more digits than the 19 that numpy.savetxt writes, or a vast exponent."""
     marks = (mark or ".").encode()
     raw = text.encode()
     shapes = raw.translate(_SHAPES, marks)
@@ -209,8 +227,7 @@ def _parse_quickly(text: str, first_line: int, source: str, layout: Layout, exac
         lines = lines[np.fromiter(map(bool, rows), bool, len(rows))]
     if not text.strip():
         return None
-    options: dict[str, Any] = {"delimiter": None if spaced else layout.delimiter, "comments": None}
-    options["quotechar"] = '"'
+    options = _options(layout)
     try:
         floats, texts = _load(rows, layout, options)
     except ValueError:
@@ -223,8 +240,19 @@ def _parse_quickly(text: str, first_line: int, source: str, layout: Layout, exac
         texts = {
             i: np.array([cell.replace(".", ",") for cell in cells], object) for i, cells in texts.items()
         }
-    given = np.where(np.isnan(floats), None, np.loadtxt(rows, object, ndmin=2, **options)) if exact else None
+    given = None
+    if exact:
+        given = np.loadtxt(rows, object, ndmin=2, **options)
+        given[np.isnan(floats)] = None
     return Table(source, layout, lines, floats, given, texts)
+
+
+def _options(layout: Layout) -> dict[str, Any]:
+    return {
+        "delimiter": None if layout.delimiter == " " else layout.delimiter,
+        "comments": None,
+        "quotechar": '"',
+    }
 
 
 def _load(rows: list[str], layout: Layout, options: dict[str, Any]) -> tuple[Floats, dict[int, Objects]]:
@@ -249,7 +277,7 @@ def _parse_cells(text: str, first_line: int, source: str, layout: Layout, exact:
     rows = list(split_rows(text.split("\n"), layout.delimiter, first_line, source))
     named = len(layout.names)
     width = max([named, max(layout.text_columns, default=0) + 1, *(len(cells) for _, cells in rows)])
-    _check_size((len(rows), width), source)
+    check_size((len(rows), width), source)
     floats = np.full((len(rows), width), np.nan)
     given = np.full(floats.shape, None) if exact else None
     faults: dict[tuple[int, int], str] = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import io
-import warnings
 import zipfile
 from contextlib import closing
 from typing import Any
@@ -57,16 +56,18 @@ def _cells(path: str, preferred: str, *, computed: bool) -> Sheets:
     openpyxl = import_extra("openpyxl", "excel")
     sheets: Sheets = {}
     count = 0
-    with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
-        with closing(openpyxl.load_workbook(file, read_only=True, data_only=computed)) as book:
-            named = [sheet for sheet in book.worksheets if sheet.title.strip().lower() == preferred]
-            for sheet in named or [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]:
-                sheet.reset_dimensions()  # The stated size is often wrong, and may be the whole grid.
-                rows = sheets[sheet.title] = []
-                for row in sheet.iter_rows():
-                    if (count := count + len(row) + 1) > MAX_CELLS:
-                        raise InputError(f"{path} has more than the limit of {MAX_CELLS:,} cells")
-                    rows.append(list(map(_text, row)))
+    with (
+        open(path, "rb") as file,
+        closing(openpyxl.load_workbook(file, read_only=True, data_only=computed)) as book,
+    ):
+        named = [sheet for sheet in book.worksheets if sheet.title.strip().lower() == preferred]
+        for sheet in named or [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]:
+            sheet.reset_dimensions()  # The stated size is often wrong, and may be the whole grid.
+            rows = sheets[sheet.title] = []
+            for row in sheet.iter_rows():
+                if (count := count + len(row) + 1) > MAX_CELLS:
+                    raise InputError(f"{path} has more than the limit of {MAX_CELLS:,} cells")
+                rows.append(list(map(_text, row)))
     return sheets
 
 

@@ -1,0 +1,130 @@
+"""`unproject recover` on a batch: events stream in, and results stream out in the same order."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import deque
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from unproject import __version__
+from unproject._batch import stream_many
+from unproject._context import Progress
+from unproject._design import make_design
+from unproject._display import counted
+from unproject._errors import InputError, import_extra
+from unproject._numbers import as_numbers
+from unproject._result import Status
+from unproject.cli._report import Report
+from unproject.cli._terminal import DOUBTFUL, ProgressBar, say
+from unproject.io import Events, Measurements
+from unproject.io._batch_output import BatchFormat, BatchWriter, grow_batch, stream_batch
+from unproject.io._cells import shown
+from unproject.io._whole import is_stream
+
+_REASONS_SHOWN = 5
+_CONNECT_SECONDS = 10
+
+
+def run_batch(measurements: Measurements, settings: dict[str, Any], report: Report) -> int:
+    events: Events = measurements.values
+    make_design(measurements.directions, settings["noise"], settings["bounds"])  # Before any file is made.
+    output = _open_output(measurements, settings, report)
+    for note in measurements.notes:
+        say(f"note: {note}")
+    with _connect(report.options.scheduler) as client, output as writer, ProgressBar() as bar:
+        if writer.done:
+            say(f"Resuming after {counted(writer.done, 'event')}.")
+        try:
+            _solve(measurements, settings | {"client": client}, writer, bar)
+        except BaseException as error:
+            if writer.partial is not None:
+                error.add_note(
+                    f"{writer.done:,} of {events.count:,} events are in {writer.partial}; --resume carries on"
+                )
+            raise
+    counts = ", ".join(
+        f"{writer.statuses[status]:,} {status}" for status in Status if writer.statuses[status]
+    )
+    say(f"{counted(writer.done, 'event')}: {counts}")
+    return 0 if writer.statuses[Status.SOLVED] == writer.done else DOUBTFUL
+
+
+def _solve(
+    measurements: Measurements, settings: dict[str, Any], writer: BatchWriter, bar: ProgressBar
+) -> None:
+    events: Events = measurements.values
+    names: deque[str] = deque()
+
+    def values() -> Iterator[Any]:
+        for name, event in events.read(writer.done):
+            names.append(name)
+            yield event
+
+    with closing(
+        stream_many(measurements.directions, values(), **settings, progress=None, first_event=writer.done)
+    ) as results:
+        for result in results:
+            name = names.popleft()
+            writer.add(writer.form.event(name, result), result.status)
+            if result.status == Status.INVALID and writer.statuses[Status.INVALID] <= _REASONS_SHOWN:
+                say(f"event {shown(name)} is invalid: {result.message}")
+            if bar.shown:
+                bar(Progress("events", writer.done, events.count))
+
+
+def _open_output(
+    measurements: Measurements, settings: dict[str, Any], report: Report
+) -> AbstractContextManager[BatchWriter]:
+    options = report.options
+    if options.plot is not None:
+        raise InputError("--plot draws one result, and the values are a batch")
+    if options.json and options.output is not None and report.format != ".json":
+        raise InputError("a batch has one output; give --json or -o, or name OUT .json")
+    if options.output is not None and not is_stream(options.output):
+        job = _describe_job(measurements, settings)
+        return grow_batch(
+            options.output, report.format, measurements.d, report.inputs, job, resume=options.resume
+        )
+    if options.resume:
+        raise InputError("--resume needs the output file of the interrupted run: add -o OUT")
+    return stream_batch(options.output, BatchFormat(measurements.d, options.json))
+
+
+def _describe_job(measurements: Measurements, settings: dict[str, Any]) -> dict[str, Any]:
+    """Everything that the answers depend on. The workers are no part of that."""
+    directions = as_numbers(measurements.directions, "directions")
+    digest = hashlib.sha256(np.ascontiguousarray(directions.floats).data)
+    digest.update(
+        repr((measurements.views, None if directions.given is None else directions.given.tolist())).encode()
+    )
+    with measurements.values.file.source.open() as file:
+        values = hashlib.file_digest(file, "sha256")
+    return {
+        "unproject version": __version__,
+        "directions": digest.hexdigest(),
+        "values": values.hexdigest(),
+        "-k": settings["k"],
+        "--noise": settings["noise"],
+        "--bounds": settings["bounds"],
+        "--method": settings["method"],
+        "--time-limit": settings["time_limit"],
+        "--seed": settings["rng"],
+    }
+
+
+@contextmanager
+def _connect(address: str | None) -> Iterator[Any]:
+    if address is None:
+        yield None
+        return
+    distributed = import_extra("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"--scheduler: cannot reach {shown(address)}: {error}") from None
+    with client:
+        yield client

@@ -1,0 +1,39 @@
+"""`unproject phase`: a real signal from the magnitudes of its projections."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+import unproject
+from unproject.cli import _options
+from unproject.cli._report import Report
+from unproject.cli._terminal import ProgressBar
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    _options.add_measurements(parser, "magnitudes")
+    parser.add_argument(
+        "--intensities", action="store_true", help="the numbers, and their noise, are of squared magnitudes"
+    )
+    _options.add_noise(parser)
+    _options.add_solving(parser)
+    _options.add_output(parser)
+
+
+def run(options: Namespace) -> int:
+    from unproject.io import read_measurements
+
+    report = Report(options, _options.input_files(options, options.directions, options.magnitudes))
+    name = "intensities" if options.intensities else "magnitudes"
+    measurements = read_measurements(options.directions, options.magnitudes, name)
+    with ProgressBar() as bar:
+        result = unproject.recover_phase(
+            measurements.directions,
+            measurements.values,
+            intensities=options.intensities,
+            noise=_options.noise_of(options, measurements),
+            strict=False,
+            progress=bar,
+            **_options.solving(options),
+        )
+    return report.deliver(result, measurements.notes)

@@ -1,0 +1,110 @@
+"""Writes one result as CSV, .npy, .npz or JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from unproject._errors import InputError
+from unproject._result import Result
+from unproject.io._source import suffix
+from unproject.io._spelling import point_lines, precise_text
+from unproject.io._whole import check_output, is_stream
+
+FORMAT_VERSION = 1
+"""Of every stored format: results in .npz and JSON, and an unfinished batch."""
+FORMATS = (".csv", ".npy", ".npz", ".json")
+
+
+def output_format(path: str, inputs: Iterable[str]) -> str:
+    """The format that a path asks for, having checked that it can be written."""
+    check_output(path, inputs)
+    if suffix(path) in FORMATS:
+        return suffix(path)
+    if is_stream(path):
+        return ".csv"
+    raise InputError(f"cannot write {path}: its name must end in {', '.join(FORMATS[:-1])} or {FORMATS[-1]}")
+
+
+def coordinate_names(d: int, letter: str = "x") -> list[str]:
+    return [f"{letter}{i + 1}" for i in range(d)]
+
+
+def write_result(result: Result, file: BinaryIO, kind: str, *, mark_reliable: bool) -> None:
+    if kind == ".csv":
+        lines = [",".join(coordinate_names(result.points.shape[1])), *point_lines(result)]
+        if mark_reliable:
+            marks = ["reliable", *map(int, result.reliable)]
+            lines = [f"{line},{mark}" for line, mark in zip(lines, marks, strict=True)]
+        file.write("".join(f"{line}\n" for line in lines).encode())
+    elif kind == ".json":
+        file.write(json_line(result_record(result)).encode())
+    elif kind == ".npz":
+        np.savez(file, **_arrays(result))
+    else:
+        np.save(file, np.column_stack([result.points, result.reliable]) if mark_reliable else result.points)
+
+
+def _arrays(result: Result) -> dict[str, Any]:
+    arrays = {name: np.asarray(value) for name, value in _verdict(result).items()}
+    arrays |= {
+        name: np.asarray(getattr(result, name)) for name in ("points", "stderr", "reliable", "assignment")
+    }
+    arrays |= {
+        "format_version": np.asarray(FORMAT_VERSION),
+        "unexplained": np.argwhere(result.unexplained.mask),
+    }
+    arrays |= {f"alternative{i + 1}": points for i, points in enumerate(result.alternatives)}
+    if (precise := precise_text(result)) is not None:
+        arrays["precise_points"] = np.array(precise)
+    return arrays
+
+
+def _verdict(result: Result) -> dict[str, Any]:
+    names = ("message", "method", "noise", "residual", "timed_out")
+    return {"status": str(result.status), **{name: getattr(result, name) for name in names}}
+
+
+def event_record(result: Result) -> dict[str, Any]:
+    """What JSON holds of a result that is the same on every run."""
+    return {
+        **_verdict(result),
+        "points": result.points,
+        "precise_points": precise_text(result),
+        "stderr": result.stderr,
+        "reliable": result.reliable,
+        "assignment": np.asarray(result.assignment),
+        "unexplained": [
+            [i for i, stray in enumerate(row) if stray]
+            for row in np.asarray(result.unexplained.mask).tolist()
+        ],
+        "alternatives": result.alternatives,
+    }
+
+
+def result_record(result: Result, *, points: bool = True) -> dict[str, Any]:
+    """The result as JSON holds it. Without `points`, only the verdict."""
+    record = event_record(result) if points else {**_verdict(result), "points": None}
+    return {"format_version": FORMAT_VERSION, **record, "attempts": list(map(asdict, result.attempts))}
+
+
+def json_line(record: Any) -> str:
+    """Strict JSON, with null for what is not finite."""
+    try:
+        return json.dumps(record, allow_nan=False, default=lambda array: array.tolist()) + "\n"
+    except ValueError:
+        return json.dumps(_finite(record)) + "\n"
+
+
+def _finite(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, dict):
+        return {key: _finite(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

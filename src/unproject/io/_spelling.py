@@ -1,0 +1,64 @@
+"""How numbers and users' names are written out."""
+
+from __future__ import annotations
+
+import math
+import re
+from decimal import Context, Decimal
+from fractions import Fraction
+from typing import Any
+
+from unproject._result import Result
+
+_ROUND_TRIP = 17
+"""Significant digits that determine a float64."""
+_HARMLESS = re.compile(r"-?[0-9.]+|\w[\w .:/+-]*")
+
+
+def decimal_text(number: Fraction, digits: int | None = None) -> str:
+    """The number to so many significant digits or, by default, exactly where its decimals end."""
+    # Through Decimal, because Python refuses to print an int of more than 4,300 digits.
+    exact = number.numerator.bit_length() + number.denominator.bit_length() + 1
+    context = Context(prec=exact if digits is None else max(digits, _ROUND_TRIP))
+    quotient = context.normalize(context.divide(Decimal(number.numerator), Decimal(number.denominator)))
+    return f"{quotient:f}" if quotient.adjusted() > -20 else f"{quotient:e}"
+
+
+def number_text(number: Any) -> str:
+    return repr(float(number)) if isinstance(number, float) else decimal_text(Fraction(number))
+
+
+def precise_text(result: Result) -> list[list[str]] | None:
+    """`precise_points` with the digits that the data supports."""
+    if result.precise_points is None or not result.precise_points.size:
+        return None
+    rows = result.precise_points.tolist()
+    places = math.log10(max(entry.denominator for row in rows for entry in row))
+    # An exact answer may have a short denominator and be known far beyond it.
+    if (error := float(result.stderr.min())) > 0:
+        places = max(places, -math.log10(error))
+    elif result.problem is not None:
+        size = float(abs(result.points).max()) or 1.0
+        places = max(places, result.problem.numbers.written_bits * math.log10(2) - math.log10(size))
+
+    def spell(entry: Fraction) -> str:
+        whole = math.log10(abs(entry.numerator) or 1) - math.log10(entry.denominator)
+        return decimal_text(entry, math.ceil(places + whole) + 2)
+
+    return [list(map(spell, row)) for row in rows]
+
+
+def point_lines(result: Result, separator: str = ",") -> list[str]:
+    """Each point's coordinates, with at least the digits that determine a float64."""
+    if (precise := precise_text(result)) is not None:
+        return list(map(separator.join, precise))
+    return [separator.join(map(repr, point)) for point in result.points.tolist()]
+
+
+def text_cell(name: str) -> str:
+    """A user's name as a CSV cell that no spreadsheet runs as a formula, and no terminal obeys."""
+    if _HARMLESS.fullmatch(name):
+        return name
+    name = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
+    guard = "'" if name.startswith(tuple("=+-@'\uff1d\uff0b\uff0d\uff20")) else ""
+    return '"' + guard + name.replace('"', '""') + '"'
