@@ -1,0 +1,131 @@
+"""The search for the best mixture of k components.
+
+1. Race a batch of starts on a subsample, dropping the worse half every few steps.
+2. Repeat, in turn with variations of the best mixture so far and with fresh starts, until several fresh
+   starts agree and no variation helps, or until many rounds bring nothing.
+3. Finish the best few on all the rows.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from unproject._context import Context
+from unproject._mixture import em, starts
+from unproject._mixture.sample import Sample
+from unproject._types import Floats
+
+_SUBSAMPLE_ROWS = 2000
+_ROWS_PER_COEFFICIENT = 40
+_SUBSAMPLE_GROWTH = (1, 6)
+"""A second, larger subsample is tried if a component may have been too rare for the first."""
+_ROUND_WORK = 250_000
+"""Rows times components in a round's first step, for few features. It takes about a millisecond."""
+_LEAST_STARTS, _MOST_STARTS = 12, 96
+_FINALISTS = 4
+_SAME = 0.05
+"""Log-likelihoods this close count as one optimum."""
+_CONTENDER = 10.0
+"""A mixture this far behind on a subsample is still finished on all the rows, where it may win."""
+_PATIENCE, _MOST_ROUNDS = 6, 24
+_FAR = 5.0
+"""Gaussian noise puts fewer than one row in a million this many standard deviations from its line."""
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    mixture: Floats
+    """Shape (k, q + 2), as in `em`."""
+    score: float
+    converged: bool = True
+    exact: bool = False
+
+
+def best_mixture(sample: Sample, k: int, context: Context, fewer: Optimum | None = None) -> Optimum | None:
+    """The best mixture found with no collapsed component, if any. `fewer` has k - 1 components."""
+    if k == 1:
+        return _finish(sample, em.step(sample, np.zeros((1, sample.q + 2)), True)[0], context)
+    seeds = starts.moment_starts(sample, k, context)
+    size = max(_SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT * k * sample.q)
+    found: list[Optimum] = []
+    for growth in _SUBSAMPLE_GROWTH:
+        whole = sample.n <= 1.5 * size * growth
+        part = sample if whole else sample.take(context.rng.choice(sample.n, size * growth, replace=False))
+        finished = (
+            _finish(sample, leader.mixture, context) for leader in _leaders(part, k, seeds, fewer, context)
+        )
+        found = sorted(
+            [*found, *(each for each in finished if each.score > -math.inf)], key=_score, reverse=True
+        )
+        if whole or (found and not _misses_rows(sample, found[0].mixture)):
+            break
+        seeds = found[0].mixture[None] if found else seeds
+    return found[0] if found else None
+
+
+def _score(optimum: Optimum) -> float:
+    return optimum.score
+
+
+def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Optimum | None, context: Context) -> list[Optimum]:
+    """The best few distinct optima of all the rounds."""
+    work = sample.n * k * (1 + sample.q**2 / 400)
+    count = int(np.clip(_ROUND_WORK / work, _LEAST_STARTS, _MOST_STARTS))
+    found: list[Optimum] = []
+    fresh_scores: list[float] = []
+    stale = 0
+    for turn in range(_MOST_ROUNDS):
+        context.report(f"{k} components", turn, None)
+        top = found[0].score if found else -math.inf
+        parent = fewer if turn == 1 and fewer is not None else found[0] if found else None
+        if varied := turn % 2 == 1 and parent is not None:
+            batch = starts.varied_starts(sample, parent.mixture, k, count, context.rng)
+        else:
+            batch = starts.fresh_starts(sample, k, count, context.rng)
+        finalists = _race(sample, np.concatenate([seeds, batch]) if turn == 0 else batch, context)
+        fresh_scores += [] if varied else [finalist.score for finalist in finalists]
+        found = sorted(found + finalists, key=_score, reverse=True)
+        if found and em.finish_exactly(sample, found[0].mixture) is not None:
+            return found[:1]
+        stale = 0 if found and found[0].score > top + _SAME else stale + 1
+        agreed = sum(score > top - _SAME for score in fresh_scores) >= 2
+        if stale >= _PATIENCE or (varied and stale and agreed):
+            break
+    scores = np.array([optimum.score for optimum in found])
+    distinct = (np.diff(scores, prepend=math.inf) < -_SAME) & (
+        scores > scores.max(initial=-math.inf) - _CONTENDER
+    )
+    return [found[place] for place in np.flatnonzero(distinct)[:3]]
+
+
+def _race(sample: Sample, batch: Floats, context: Context) -> list[Optimum]:
+    while len(batch) > _FINALISTS:
+        batch = em.climb(sample, batch, 2, _SAME / 5, context.deadline)[0]
+        batch = batch[np.argsort(-em.score(sample, batch), kind="stable")[: max(len(batch) // 2, _FINALISTS)]]
+    batch = em.climb(sample, batch, 40, _SAME / 5, context.deadline)[0]
+    scores = em.score(sample, batch).tolist()
+    return [Optimum(*pair) for pair in zip(batch, scores, strict=True) if pair[1] > -math.inf]
+
+
+def _finish(sample: Sample, mixture: Floats, context: Context) -> Optimum:
+    batch, converged = em.climb(sample, mixture[None], 500, 1e-9 * sample.n, context.deadline)
+    exact = em.finish_exactly(sample, batch[0])
+    if exact is not None and _has_needless_line(sample, exact):
+        return Optimum(exact, -math.inf)
+    mixture = batch[0] if exact is None else exact
+    return Optimum(mixture, float(em.score(sample, mixture[None])[0]), bool(converged[0]), exact is not None)
+
+
+def _has_needless_line(sample: Sample, mixture: Floats) -> bool:
+    """Whether a line of an exact fit has no row of its own, being a copy of another."""
+    on_line = np.abs(em.find_residuals(sample, mixture)) <= _FAR * sample.rounding
+    return len(mixture) > 1 and not on_line[:, on_line.sum(axis=0) == 1].any(axis=1).all()
+
+
+def _misses_rows(sample: Sample, mixture: Floats) -> bool:
+    """Whether enough rows for another component lie far from every line."""
+    distances = np.abs(em.find_residuals(sample, mixture)) * np.exp(-mixture[:, em.LEVEL, None])
+    return bool(np.count_nonzero(distances.min(axis=0) > _FAR) >= sample.least_rows)

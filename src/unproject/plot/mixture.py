@@ -1,0 +1,60 @@
+"""Draws a mixture of regressions: the rows by component on the left, and their residuals on the right."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unproject._errors import import_extra
+from unproject._types import Floats
+from unproject.plot._files import SIZE
+
+if TYPE_CHECKING:
+    from unproject._mixture import Mixture
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart. Markers tell further components apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_MARKERS = "os^Dv"
+_MOST_ROWS = 5000
+
+
+def plot_mixture(
+    mixture: Mixture,
+    table: Floats,
+    response: Floats,
+    names: Sequence[str],
+    response_name: str,
+    figure: Any = None,
+) -> Any:
+    """Draw on a Matplotlib figure, by default a new one from pyplot, and return the figure.
+
+    Each row takes the colour of its likeliest component. With one feature the left panel shows the lines;
+    with more, the response against that component's prediction.
+    """
+    if figure is None:
+        figure = import_extra("matplotlib.pyplot", "plot").figure(figsize=SIZE, layout="constrained")
+    shown = np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]
+    table, response = table[shown], response[shown]
+    lines, labels = mixture.lines(table), mixture.membership(table, response).argmax(axis=1)
+    single = table.shape[1] == 1
+    left, right = figure.subplots(1, 2)
+    for j, (weight, sigma) in enumerate(zip(mixture.estimates.weights, mixture.estimates.sigma, strict=True)):
+        own, colour = labels == j, _COLOURS[j % len(_COLOURS)]
+        across = table[own, 0] if single else lines[own, j]
+        style = {"color": colour, "marker": _MARKERS[j % len(_MARKERS)], "ls": "", "mew": 0, "alpha": 0.7}
+        style["ms"] = 5 if len(table) <= 500 else 2.5
+        left.plot(across, response[own], **style, label=f"{j + 1}: weight {weight:.3g}, sigma {sigma:.3g}")
+        right.plot(across, (response[own] - lines[own, j]) / sigma, **style)
+        if single and own.any():
+            ends = np.array([[across.min()], [across.max()]])
+            left.plot(ends, mixture.lines(ends)[:, j], color=colour, lw=1.2)
+    right.axhspan(-2, 2, color="0.93", zorder=0)
+    for axes, name in ((left, response_name), (right, "residual / sigma of the row's component")):
+        axes.set_xlabel(names[0] if single else "prediction of the row's component", parse_math=False)
+        axes.set_ylabel(name, parse_math=False)
+    figure.legend(loc="outside lower center", ncols=min(mixture.k, 4), frameon=False, markerscale=1.6)
+    title = f"{mixture.k} component{'s' * (mixture.k > 1)}, log-likelihood {mixture.log_likelihood:.2f}"
+    figure.suptitle(title, fontweight="bold")
+    return figure
