@@ -1,9 +1,12 @@
 """What every benchmark shares: timing, seeds and tables."""
 
 import os
+import statistics
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import unproject
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -43,3 +46,19 @@ def outside_data():
     """The folder of published data sets that UNPROJECT_DATA names, or None."""
     folder = os.environ.get("UNPROJECT_DATA")
     return Path(folder) if folder and Path(folder).is_dir() else None
+
+
+def trials(make, seeds, tolerance=1e-5, solver="recover"):
+    """Table cells for runs on `make(seed)`, which gives the two inputs and the true points.
+
+    They are the successes, judged against the truth, and the median and the longest time.
+    """
+    solve = getattr(unproject, solver)
+    solve(*make(0)[:2], n_jobs=1, strict=False, time_limit=0.5)  # Loads the kernels.
+    successes, times = 0, []
+    for seed in seeds:
+        directions, values, truth = make(seed)
+        result, seconds = timed(solve, directions, values, n_jobs=1, strict=False)
+        successes += result.status == "solved" and unproject.matching_error(result.points, truth) < tolerance
+        times.append(seconds)
+    return [f"{successes} of {len(seeds)}", duration(statistics.median(times)), duration(max(times))]

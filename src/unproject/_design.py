@@ -12,7 +12,7 @@ import numpy as np
 from unproject._errors import InputError
 from unproject._limits import MAX_DIMENSION
 from unproject._numbers import Numbers, as_numbers
-from unproject._types import Floats
+from unproject._types import Floats, Ints
 
 T = TypeVar("T")
 
@@ -46,6 +46,10 @@ class Design:
     @cached_property
     def d(self) -> int:
         return self.directions.shape[2]
+
+    def select(self, rows: Ints) -> Design:
+        """Some of the directions, with nothing stated about their noise."""
+        return Design(self.numbers.map(lambda array: array[rows]))
 
     def derived(self, compute: Callable[..., T], *options: Any) -> T:
         """`compute(self, *options)`, worked out once however many events ask."""

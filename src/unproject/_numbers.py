@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -16,8 +18,9 @@ from unproject._errors import InputError
 from unproject._limits import MAX_DIGITS, MAX_MAGNITUDE
 from unproject._types import Floats, Objects
 
-_SAMPLE = 64
+_SAMPLE, _STRIDE = 64, 1_000_000_007
 """Entries inspected to learn how an array was written."""
+_RATIONAL = {int, Fraction}
 _FLOAT_FORMATS = ("{!r}", "{:.17g}", "{:.18e}")
 """How Python, C and numpy.savetxt print a float64 so that it reads back the same."""
 
@@ -32,13 +35,6 @@ class Numbers:
     def map(self, rearrange: Callable[[Any], Any]) -> Numbers:
         """Index or reshape both forms alike."""
         return Numbers(rearrange(self.floats), None if self.given is None else rearrange(self.given))
-
-    def rows(self, rows: Any) -> Numbers:
-        """Some of the rows. If they are most of them, the costly conversion to integers is shared."""
-        part = self.map(lambda array: array[rows])
-        if self.given is not None and 2 * len(part.floats) > len(self.floats):
-            part.__dict__["scaled"] = self.scaled[0][rows], self.scaled[1]
-        return part
 
     @cached_property
     def _entries(self) -> Any:
@@ -56,7 +52,8 @@ class Numbers:
         return self.given
 
     def _sample(self, entries: Any) -> list[Any]:
-        places = np.unique(np.linspace(0, self.floats.size - 1, min(_SAMPLE, self.floats.size)).astype(int))
+        # A stride that shares no factor with common row lengths reaches every column.
+        places = np.arange(min(_SAMPLE, self.floats.size)) * _STRIDE % max(self.floats.size, 1)
         index = np.unravel_index(places, self.floats.shape)
         return list(entries[index][np.abs(self.floats[index]) > 0].tolist())
 
@@ -68,7 +65,7 @@ class Numbers:
             lowest = min(int(exponents.min(initial=0)), 53)
             integers = np.ldexp(mantissas, 53).astype(np.int64).astype(object)
             return integers << (exponents - lowest).astype(object), 1 << (53 - lowest)
-        ratios = [_ratio(entry) for entry in self._entries.ravel().tolist()]
+        ratios = _ratios(self._entries.ravel().tolist())
         denominators = {below for _, below in ratios}
         common = math.lcm(*denominators)
         factors = {below: common // below for below in denominators}
@@ -79,9 +76,15 @@ class Numbers:
     def written_bits(self) -> float:
         """Significant bits of a typical entry as written. This only bounds the true precision."""
         sample = self._sample(self._entries)
-        lengths = sorted(_ratio(entry)[0].bit_length() for entry in sample)
+        lengths = sorted(above.bit_length() for above, _ in _ratios(sample))
         # The upper quartile, because reducing a fraction drops a bit or two from many entries.
         return float(lengths[3 * len(lengths) // 4]) if lengths else 0.0
+
+
+def _ratios(entries: list[Any]) -> list[tuple[int, int]]:
+    if set(map(type, entries)) <= _RATIONAL:
+        return [entry.as_integer_ratio() for entry in entries]
+    return list(map(_ratio, entries))
 
 
 def _ratio(entry: Any) -> tuple[int, int]:
@@ -143,8 +146,16 @@ def _first_odd_row(rows: Any) -> str:
 
 
 def _floats_of_objects(array: Any, name: str) -> Floats:
-    floats = []
-    for place, entry in enumerate(array.ravel().tolist()):
+    entries, floats = array.ravel().tolist(), []
+    if entries and set(map(type, entries)) <= _RATIONAL:
+        # Several times faster than taking them one by one, which is left to name any fault.
+        above, below = zip(*_ratios(entries), strict=True)
+        if max(below).bit_length() * math.log10(2) <= MAX_DIGITS:
+            with suppress(OverflowError):
+                return (np.array(above, dtype=float) / np.array(below, dtype=float)).reshape(array.shape)
+            with suppress(OverflowError):
+                return np.array(list(map(operator.truediv, above, below))).reshape(array.shape)
+    for place, entry in enumerate(entries):
         try:
             floats.append(to_float(entry))
         except InputError as error:

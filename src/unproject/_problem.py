@@ -65,8 +65,9 @@ class Problem:
 
     def select(self, rows: Ints, k: int) -> Problem:
         """The problem of k points that some of the measurements pose, with the noise left to be estimated."""
-        design = Design(self.design.numbers.map(lambda array: array[rows]))
-        return Problem(design, self.numbers.map(lambda array: array[rows]), k, k_stated=True)
+        return Problem(
+            self.design.select(rows), self.numbers.map(lambda array: array[rows]), k, k_stated=True
+        )
 
     def derived(self, compute: Callable[[Problem], T]) -> T:
         """`compute(self)`, worked out once however many solvers and verdicts ask."""

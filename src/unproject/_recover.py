@@ -13,6 +13,7 @@ from unproject._design import make_design
 from unproject._errors import InputError, RecoveryError
 from unproject._numbers import as_numbers
 from unproject._numerics.blas import serial_blas
+from unproject._numerics.chance import expected_evidence
 from unproject._numerics.frame import make_frame
 from unproject._plan import Planned, check_method, plan_problem, shape_of
 from unproject._problem import Problem, make_problem
@@ -144,12 +145,14 @@ def _search(schedule: Schedule) -> None:
 
 def _worthwhile(schedule: Schedule) -> float:
     """The modelled seconds that a problem deserves: few when no solver gives it a real chance."""
-    best = schedule.entries[0][0]
-    chance = max(entry.chance for entry, _ in schedule.entries)
-    limit = schedule.context.deadline.seconds
-    if chance < 0.02 or (
-        judged_whole(schedule.problem) and means_misfit(schedule.problem.derived(make_frame))
-    ):
+    best, limit = schedule.entries[0][0], schedule.context.deadline.seconds
+    hopeless = max(entry.chance for entry, _ in schedule.entries) < 0.02
+    if judged_whole(schedule.problem):
+        frame = schedule.problem.derived(make_frame)
+        # Two bits to spare, since few row means give only a rough noise level.
+        hopeful = replace(frame.shape, bits=frame.shape.bits + 2 / max(frame.noise_dof, 1) ** 0.5)
+        hopeless |= expected_evidence(hopeful) < 0 or means_misfit(frame) is not None
+    if hopeless:
         return min(max(3 * best.seconds, 0.3), 3.0)
     patience = 600.0 if math.isinf(limit) else 4 * limit
     return min(patience, max(300 * best.expected_seconds, 3.0))

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from flint import fmpz_mat
+from flint import fmpz, fmpz_mat
 
 from unproject._context import Deadline
+from unproject._design import Design
 from unproject._types import Floats, Objects
 
 _HEADROOM = 400
@@ -20,7 +21,7 @@ _HEADROOM = 400
 class Refined:
     """A solution `numerators / 2**shift` that leaves the residual `misfit * 2**misfit_exponent`."""
 
-    numerators: Objects
+    numerators: fmpz_mat
     shift: int
     misfit: Floats
     misfit_exponent: int
@@ -28,6 +29,12 @@ class Refined:
 
 def to_flint(integers: Objects) -> fmpz_mat:
     return fmpz_mat(*integers.shape, integers.ravel().tolist())
+
+
+def exact_directions(design: Design) -> tuple[fmpz_mat, int]:
+    """Scalar directions as integers, and their common denominator."""
+    integers, below = design.numbers.scaled
+    return to_flint(integers[:, 0]), below
 
 
 def from_flint(matrix: fmpz_mat) -> Objects:
@@ -42,9 +49,19 @@ def leading_floats(entries: list[int], shape: tuple[int, ...]) -> tuple[Floats, 
     return np.ldexp(floats, drop - length).reshape(shape), length
 
 
+def whole(floats: Floats, exponent: int) -> fmpz_mat:
+    """The integers nearest to `floats * 2**exponent`, however large."""
+    first = min(exponent, 500)
+    scaled = np.rint(np.ldexp(floats, first))
+    small = np.abs(scaled).max() < 2.0**62
+    entries = scaled.astype(np.int64).ravel().tolist() if small else list(map(int, scaled.ravel().tolist()))
+    matrix = fmpz_mat(*floats.shape, entries)
+    return matrix * (1 << exponent - first) if exponent > first else matrix
+
+
 def refine(
-    matrix: Objects,
-    targets: Objects,
+    matrix: fmpz_mat,
+    targets: fmpz_mat,
     denominator: int,
     solve: Callable[[Floats], Floats],
     bits: float,
@@ -55,26 +72,23 @@ def refine(
     `solve` does the same in float64, for any targets. Each step gains as many bits as it is accurate to.
     The work ends once the residual has shrunk by `bits`, or stops shrinking: that is then the data's noise.
     """
-    exact, residual = to_flint(matrix), to_flint(targets)
-    solution = np.zeros((matrix.shape[1], targets.shape[1]), dtype=object)
+    residual, shape = targets, (targets.nrows(), targets.ncols())
+    solution = fmpz_mat(matrix.ncols(), shape[1])
     unit_exponent = denominator.bit_length()
     unit = denominator / (1 << unit_exponent)
     shift, goal, previous = 0, None, math.inf
     while True:
-        misfit, length = leading_floats(list(map(int, residual.entries())), targets.shape)
+        misfit, length = leading_floats(list(map(int, residual.entries())), shape)
         misfit, exponent = misfit / unit, length - unit_exponent - shift
         goal = exponent - bits if goal is None else goal
         if not length or exponent <= goal or exponent > previous - 2:
             return Refined(solution, shift, misfit, exponent)
         deadline.check()
         step, previous = solve(misfit), exponent
-        # Keep 50 bits of the smallest coordinate's step, so that mixed units cost nothing.
+        # Keep 48 bits of the smallest coordinate's step, so that mixed units cost nothing.
         sizes = np.abs(step).max(axis=1)
         smallest = max(float(sizes[sizes > 0].min(initial=math.inf)), float(sizes.max()) * 2.0**-_HEADROOM)
-        finer = max(50 - math.frexp(smallest)[1] - exponent - shift, 0)
+        finer = max(48 - math.frexp(smallest)[1] - exponent - shift, 0)
         shift += finer
-        whole = list(map(int, np.rint(np.ldexp(step, min(exponent + shift, 500))).ravel().tolist()))
-        if exponent + shift > 500:
-            whole = [entry << (exponent + shift - 500) for entry in whole]
-        residual = residual * (1 << finer) - exact * fmpz_mat(*step.shape, whole)
-        solution = (solution << finer) + np.array(whole, dtype=object).reshape(step.shape)
+        change, factor = whole(step, exponent + shift), fmpz(1 << finer)
+        residual, solution = residual * factor - matrix * change, solution * factor + change

@@ -217,7 +217,8 @@ class Frame:
             # Float64 cannot see how clean such data is. The values may be exact, however few their digits.
             written = self.problem.numbers.written_bits
             bits = math.inf if written > 64 or written < 48 else bits + 1
-        return Shape(d=self.fit.rank, k=self.k, n=len(self.distinct), bits=bits)
+        k = self.k if self.spread > CLEAN * self.rounding else 1  # Copies of one point need no search.
+        return Shape(d=self.fit.rank, k=k, n=len(self.distinct), bits=bits)
 
     def points(self, offsets: Floats) -> Floats:
         """The caller's points, shape (k, d), for the given offsets."""

@@ -9,10 +9,13 @@ and feeding it takes only the next digits of the equations. No long integer ente
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import lapack
 
 from unproject._numerics.reduction import bkz, lll, size_reduce
 from unproject._types import Bools, Floats, Ints, Objects
@@ -24,29 +27,28 @@ _GUARD = 4
 """Bits kept below the current weight, so that truncating the equations adds nothing to a vector's length."""
 _WHOLE, _WINDOW = 160, 80
 """Up to the first rank, one triangle stays accurate through a round. Larger bases go by windows."""
-_LOOSE, _TIGHT = 0.75, 0.99
+_LOOSE, _TIGHT = 0.65, 0.99
 """Lovász's constant. The loose one takes a quarter of the swaps, and only the last rounds decide success."""
 _MOST_SWAPS = 200_000
 _MOST_NODES = 3_000_000
-_NODE_SECONDS = 1.3e-8
+_NODE_SECONDS = 1.4e-8
 
 
 def bits_needed(rank: int, log_volume: float, length: float, block: int = 2) -> float:
     """The bits, over all equations, at which a vector of this length appears about half the time.
 
-    It appears when its last Gram-Schmidt coordinates undercut the basis's. `log_volume` is the log2 of the
-    lattice's determinant before any equation. The slopes are those of reduced random lattices.
+    It must be shorter than chance vectors, and undercut the last Gram-Schmidt length of a reduced basis.
+    `log_volume` is the log2 of the lattice's determinant before any equation. The slopes were measured on
+    ranks 30 to 240, for LLL (block 2) and for our BKZ.
     """
-    slope = float(np.interp(block, (2, 10, 20, 30, 40, 50), (0.0285, 0.0215, 0.0185, 0.0178, 0.0170, 0.0165)))
-    undercut = math.log2(length * math.sqrt(min((block + 6) / rank, 1.0)))
-    reduced = undercut + slope * max(rank - 8, 0) + 0.45
-    unique = math.log2(length / math.sqrt(rank / 17 + 0.5))
-    return rank * max(reduced, unique) - log_volume
+    slope = 0.0341 - 0.00038 * block if block <= 20 else 0.0305 - 0.0002 * block
+    chance = math.log2(2 * math.pi * math.e) / 2
+    return rank * (math.log2(length / math.sqrt(rank)) + max(0.7 + slope * rank, chance)) - log_volume
 
 
 def feeding_seconds(rank: int, bits: float) -> float:
     """The time to feed this many bits in all."""
-    return 2e-4 + bits * (4e-6 + 1.2e-7 * rank + 1.1e-9 * rank**2 + 6e-12 * rank**3)
+    return 2e-4 + bits * (4e-6 + 1.2e-7 * rank + 1.5e-9 * rank**2 + 3e-11 * rank**3)
 
 
 def tour_seconds(rank: int, block: int) -> float:
@@ -70,11 +72,13 @@ class Knapsack:
         self._shape = np.linalg.cholesky(self.generators @ self.generators.T)
         self.shift: int = max(equations.max(), -equations.min()).bit_length()
         """A residual of 2**shift now counts as one unit of length."""
-        self._basis = np.hstack(
-            [self._digits(self.shift).astype(np.int64), np.eye(self.rank, dtype=np.int64)]
+        self._basis = _aligned(
+            np.hstack([self._digits(self.shift).astype(np.int64), np.eye(self.rank, dtype=np.int64)])
         )
-        self._step = 26 if self.rank <= 100 else 16 if self.rank <= _WHOLE else 22
-        self._passes = 0
+        """A row a vector: its m residuals, then its coefficients on the generators, then padding."""
+        self._coefficients = np.s_[:, self.m : self.m + self.rank]
+        self._step = 30 if self.rank <= 100 else 20 if self.rank <= 130 else 16 if self.rank <= _WHOLE else 22
+        self._passes, self._early = 0, True
         self.profile: Floats = np.log2(np.diag(self._shape))
         """The log2 of the Gram-Schmidt lengths."""
 
@@ -86,15 +90,9 @@ class Knapsack:
         wanted = bits_needed(self.rank, 0, self.length)
         while self.shift > floor and not self._exhausted():
             missing = min(wanted - self.profile.sum(), (self.shift - floor) * self.m)
-            step = max(round((self._step if self.m == 1 else 3 * self._step) / self.m**0.7 / self.m**0.3), 1)
-            step = min(
-                step,
-                self._step,
-                self.shift - floor,
-                58 - _GUARD - self._largest() - self.rank.bit_length() // 2,
-            )
-            near = missing <= max(step * self.m, 0.15 * self.rank)
-            if step < 1 or not (yield from self._round(step, _TIGHT if near else _LOOSE, settle=near)):
+            step = min(max(3 * self._step // self.m, 1), self._step, self.shift - floor, self._headroom())
+            self._early = missing > max(step * self.m, 0.15 * self.rank)
+            if step < 1 or not (yield from self._round(step, _LOOSE if self._early else _TIGHT)):
                 return
         for block in BLOCK_SIZES if harder else ():
             for _ in range(8 if block < self.rank + 10 and not self._exhausted() else 0):
@@ -105,22 +103,22 @@ class Knapsack:
 
     def solutions(self, floor: int, most: int) -> Floats:
         """Basis vectors, shortest first, that also satisfy the equations' next bits down to the floor."""
-        step = min(self.shift - floor, 12, max(58 - _GUARD - self._largest(), 0))
+        if self._early and not self._exhausted():
+            return self.generators[:0]
+        step = min(self.shift - floor, 12, max(self._headroom(), 0))
         residuals = np.ldexp(self._fed(step).astype(np.float64), -_GUARD)
         misses = np.einsum("ij,ij->i", residuals, residuals)
         near = np.flatnonzero(misses < (8 * self.length) ** 2)
-        vectors = self._basis[near, self.m :] @ self.generators
+        vectors = self._basis[self._coefficients][near] @ self.generators
         squares = np.einsum("ij,ij->i", vectors, vectors)
         plausible: Bools = misses[near] < 30 * (self.m + 4) * squares / self.rank
         return np.asarray(vectors[plausible][np.argsort(squares[plausible], kind="stable")[:most]])
 
     def _exhausted(self) -> bool:
-        """Whether the basis's tail is so long that every short vector has appeared, with room to spare."""
-        tail = self.profile[self.profile > math.log2(self.length) + 3]
-        return (
-            len(tail) > 0
-            and bool(np.all(self.profile[self.rank - len(tail) :] == tail))
-            and tail.min() > math.log2(self.length) + 5
+        """Whether the basis ends in vectors so long that every short one has appeared before them."""
+        long = self.profile > math.log2(self.length) + 3
+        return bool(
+            long[-1] and long[long.argmax() :].all() and self.profile[long].min() > math.log2(self.length) + 5
         )
 
     def _digits(self, shift: int) -> Objects:
@@ -130,23 +128,31 @@ class Knapsack:
 
     def _fed(self, step: int) -> Ints:
         digits = (self._digits(self.shift - step) - (self._digits(self.shift) << step)).astype(np.int64)
-        return np.asarray((self._basis[:, : self.m] << step) + self._basis[:, self.m :] @ digits)
+        return np.asarray((self._basis[:, : self.m] << step) + self._basis[self._coefficients] @ digits)
 
     def _largest(self) -> int:
         return int(np.abs(self._basis).max()).bit_length()
+
+    def _headroom(self) -> int:
+        """The bits that can be fed before a residual could overflow int64."""
+        return 60 - _GUARD - self._largest() - self.rank.bit_length() // 2
 
     def _potential(self) -> float:
         return float(self.profile @ np.arange(self.rank, 0, -1))
 
     def _triangle(self) -> Floats:
         """A fresh factorisation. The heavy columns go first, which keeps Householder's method accurate."""
-        floats = self._basis.astype(np.float64)
-        floats[:, self.m :] = floats[:, self.m :] @ self._shape
-        floats[:, : self.m] *= 2.0**-_GUARD
-        factor = scipy.linalg.lapack.dgeqrt(min(32, self.rank), floats.T, overwrite_a=True)[0]
-        return np.tril(factor[: self.rank].T)
+        floats = np.empty((self.rank, self.m + self.rank))
+        floats[:, : self.m] = self._basis[:, : self.m] * 2.0**-_GUARD
+        floats[:, self.m :] = self._basis[self._coefficients] @ self._shape
+        factorise = lapack.dgeqrf if self.rank <= 128 else partial(lapack.dgeqrt, 32)  # The faster, measured.
+        return _aligned(np.tril(factorise(floats.T, overwrite_a=True)[0][: self.rank].T))
 
-    def _round(self, step: int, delta: float, settle: bool) -> Iterator[float]:
+    def _adopt(self, triangle: Floats, slots: Ints) -> None:
+        self._basis[:] = self._basis[slots]
+        self.profile = np.log2(np.abs(np.diag(triangle)) + 1e-300)
+
+    def _round(self, step: int, delta: float) -> Generator[float, None, bool]:
         """Feed `step` bits and reduce. If float64 loses its way, take the step back and feed less at a time."""
         saved = self._basis.copy(), self.profile
         volume = self.profile.sum() + step * self.m
@@ -154,16 +160,17 @@ class Knapsack:
         for _ in range(200):
             swaps = self._pass(delta)
             if not self.profile.sum() < volume + 1 or self._largest() > 61:
-                (self._basis, self.profile), self.shift, self._step = (
-                    saved,
-                    self.shift + step,
-                    self._step * 2 // 3,
-                )
+                self._basis[:], self.profile = saved
+                self.shift, self._step = self.shift + step, self._step * 2 // 3
                 return self._step > 1
             yield swaps * (5e-8 + 1.2e-9 * self.rank) + 3e-5 + 2e-10 * self.rank**3
             if self.rank <= _WHOLE and swaps < _MOST_SWAPS:
                 break
-            if self.rank > _WHOLE and self._passes % 2 == 0 and swaps < (1 if settle else 12) * self.rank:
+            if (
+                self.rank > _WHOLE
+                and self._passes % 2 == 0
+                and swaps < (12 if self._early else 1) * self.rank
+            ):
                 break
         return True
 
@@ -174,7 +181,7 @@ class Knapsack:
             return [(0, self.rank)]
         edges = np.linspace(0, self.rank, 2 * math.ceil(self.rank / _WINDOW) + 1).astype(int).tolist()
         edges = sorted({0, *edges[1 - self._passes % 2 :: 2], self.rank})
-        return list(zip(edges, edges[1:], strict=False))
+        return list(pairwise(edges))
 
     def _pass(self, delta: float) -> int:
         triangle, slots, swaps = self._triangle(), np.arange(self.rank), 0
@@ -182,7 +189,7 @@ class Knapsack:
             size_reduce(triangle, self._basis, slots, 0, 1, self.rank)
         for low, high in self._windows():
             swaps += lll(triangle, self._basis, slots, low, high, low, high, delta, _MOST_SWAPS)
-        self._basis, self.profile = self._basis[slots], np.log2(np.abs(np.diag(triangle)) + 1e-300)
+        self._adopt(triangle, slots)
         return swaps
 
     def _tour(self, block: int) -> Iterator[float]:
@@ -195,7 +202,17 @@ class Knapsack:
             high = min(last + block, self.rank)
             work, place = bkz(triangle, self._basis, slots, low, high, place, last, block, _MOST_NODES)
             lll(triangle, self._basis, slots, low, high, low, high, _TIGHT, _MOST_SWAPS)
-            self._basis, self.profile = self._basis[slots], np.log2(np.abs(np.diag(triangle)) + 1e-300)
+            self._adopt(triangle, slots)
             yield work * _NODE_SECONDS + 2e-10 * self.rank**3
         self._pass(_TIGHT)
         yield 2e-10 * self.rank**3
+
+
+def _aligned(matrix: Any) -> Any:
+    """A copy whose rows are padded with zeros to start on cache lines, which speeds the kernels by a fifth."""
+    rows, width = len(matrix), -(-matrix.shape[1] // 8) * 8
+    memory = np.zeros(rows * width + 8, matrix.dtype)
+    start = -memory.ctypes.data % 64 // 8
+    padded = memory[start : start + rows * width].reshape(rows, width)
+    padded[:, : matrix.shape[1]] = matrix
+    return padded

@@ -23,7 +23,7 @@ from unproject._result import Candidate, Result, Status, Unexplained, lexicograp
 from unproject._types import Bools, Floats, Ints
 from unproject._verdict import misfit, rivals
 from unproject._verdict.errors import unit_variances
-from unproject._verdict.evidence import log_odds
+from unproject._verdict.evidence import Labelled, log_odds
 from unproject._verdict.freedom import exchange_blocks, find_freedom
 from unproject._verdict.polish import Polished, advantage, labels_are_sure, polish, settle
 from unproject._verdict.precision import Sharpened, grid_noise, sharpen
@@ -133,9 +133,13 @@ class _Case:
             )
             cost = frame.fit.rank / 2 * math.log(frame.n / frame.fit.rank)
             return math.inf if self.clean or frame.stated_noise else gain - cost
-        noise = np.array([self.fit.noise])
-        return float(
-            log_odds(frame, rows, self.arranged[None], self.fit.predicted[None], noise, self.sharpening)[0]
+        everyone, noise = np.arange(frame.k)[None], np.array([self.fit.noise])
+        return float(log_odds(frame, rows, self._labelled(), everyone, noise)[0])
+
+    def _labelled(self) -> Labelled:
+        residual = self.arranged - self.fit.predicted
+        return Labelled(
+            self.arranged, self.frame.fit.misfit(residual) if self.clean else residual, self.sharpening
         )
 
     def _sharpen(self) -> str | None:
@@ -184,9 +188,7 @@ class _Case:
         if frame.k == 1 or listed or frame.n == 1:
             return
         levels = np.where(self.noises > self.noise, self.noises, self.fit.noise)
-        doubtful, blur, spacing = confusable(
-            frame, self.arranged, self.fit.predicted, levels, self.sharpening
-        )
+        doubtful, blur, spacing = confusable(frame, self._labelled(), levels)
         self.reliable &= ~doubtful & ~misfit.misfitting_points(frame, self.fit, spacing)
         unit = np.linalg.norm(frame.fit.inverse, axis=1) * frame.scaling.units
         self.stderr = np.maximum(self.stderr, np.outer(blur, unit))

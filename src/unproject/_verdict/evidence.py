@@ -7,36 +7,51 @@ sums over labellings, so one formula serves both.
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from unproject._numerics.chance import ODDS, labellings
-from unproject._numerics.frame import Frame
+from unproject._numerics.frame import CLEAN, Frame
 from unproject._numerics.permutations import posterior
 from unproject._types import Floats, Ints
 
 
-def log_odds(
-    frame: Frame, rows: Ints, values: Floats, predicted: Floats, noise: Floats, sharpening: float
-) -> Floats:
-    """The log odds, from the given rows, for each of several groups of points.
+@dataclass(frozen=True)
+class Labelled:
+    """A fit with each value given to one point. All arrays have shape (n, k)."""
 
-    `values` and `predicted` have shape (groups, n, size), and `noise` has shape (groups,). `sharpening` is
-    the log of the factor by which exact arithmetic shows the residual to be below that noise.
-    """
-    groups, n, size, d = len(values), len(rows), values.shape[2], frame.fit.rank
-    values, predicted = (_centred(array[:, rows]) / noise[:, None, None] for array in (values, predicted))
-    values, predicted = np.sort(values, axis=2), np.sort(predicted, axis=2)
-    fit = -((values - predicted) ** 2).sum(axis=(1, 2)) / 2
+    values: Floats
+    residual: Floats
+    """Kept apart from the values, as it may be near their last digit."""
+    sharpening: float = 0.0
+    """The log of the factor by which exact arithmetic shows the residual to be smaller still."""
+
+    @property
+    def predicted(self) -> Floats:
+        return self.values - self.residual
+
+
+def log_odds(frame: Frame, rows: Ints, fit: Labelled, groups: Ints, noise: Floats) -> Floats:
+    """The log odds, from the given rows, for each group of points. `noise` has one level a group."""
+    (count, size), n, d = groups.shape, len(rows), frame.fit.rank
+    values, residual = (
+        _centred(array[rows][:, groups].transpose(1, 0, 2)) / noise[:, None, None]
+        for array in (fit.values, fit.residual)
+    )
+    predicted = values - residual
     signal = (predicted**2).sum(axis=(1, 2)) / (d * (size - 1))
     describing = d * (size - 1) / 2 * (np.log1p(signal) + 1) + labellings(n, size)
     chance = _chance_fit((values**2).sum(axis=2), size - 1, (frame.directions[rows] ** 2).sum(axis=1))
-    rest = (n - d) * (size - 1) * sharpening - describing - chance
-    # The sorted labelling alone is a lower bound, and often enough.
-    if np.any(fit + rest < ODDS):
-        weights = posterior(predicted.reshape(-1, size), values.reshape(-1, size), 1.0).log_weight
-        fit = weights.reshape(groups, n).sum(axis=1)
-    return np.asarray(fit + rest)
+    rest = (n - d) * (size - 1) * fit.sharpening - describing - chance
+    # The given labelling alone is a lower bound, and often enough.
+    likelihood = -(residual**2).sum(axis=(1, 2)) / 2
+    if np.any(likelihood + rest < ODDS) and noise.min() > CLEAN * frame.rounding:
+        ascending = np.sort(values, axis=2).reshape(-1, size)
+        likelihood = (
+            posterior(predicted.reshape(-1, size), ascending, 1.0).log_weight.reshape(count, n).sum(axis=1)
+        )
+    return np.asarray(likelihood + rest)
 
 
 def _centred(array: Floats) -> Floats:

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from unproject._context import Deadline
-from unproject._numerics.exact import refine, to_flint
+from unproject._numerics.exact import exact_directions, from_flint, refine, to_flint
 from unproject._numerics.frame import Frame
 from unproject._types import Floats, Ints, Objects
 
@@ -32,7 +32,7 @@ class Sharpened:
 def sharpen(frame: Frame, places: Ints, bits: float, deadline: Deadline) -> Sharpened:
     """Refit to about `bits` bits. `places` (n, k) says which sorted value each point takes."""
     design, scaling = frame.problem.design, frame.scaling
-    matrix, below = design.numbers.scaled
+    matrix, below = design.derived(exact_directions)
     values, values_below = frame.numbers.scaled
     common = math.lcm(below, values_below)
     targets = np.take_along_axis(values, places, axis=1) * (common // values_below)
@@ -40,7 +40,7 @@ def sharpen(frame: Frame, places: Ints, bits: float, deadline: Deadline) -> Shar
     def solve(misfit: Floats) -> Floats:
         return frame.fit.solve(misfit * scaling.weights[:, None]) * scaling.units[:, None]
 
-    fit = refine(matrix[:, 0] * (common // below), targets, common, solve, bits, deadline)
+    fit = refine(matrix * (common // below), to_flint(targets), common, solve, bits, deadline)
     residual = fit.misfit * scaling.weights[:, None]
     level = math.sqrt(float(np.vdot(residual, residual)) / (max(frame.fit.spare, 1) * frame.k))
     log_noise = math.log(frame.magnitude) - bits * math.log(2)
@@ -52,7 +52,7 @@ def sharpen(frame: Frame, places: Ints, bits: float, deadline: Deadline) -> Shar
     finest = math.log2(scaling.units.min() / math.sqrt(frame.n)) + log_noise / math.log(2)
     kept = min(max(4 - math.floor(finest), 0), fit.shift)
     dropped = fit.shift - kept
-    rounded = (fit.numerators.T + ((1 << dropped) >> 1)) >> dropped
+    rounded = (from_flint(fit.numerators).T + ((1 << dropped) >> 1)) >> dropped
     points = np.array([Fraction(entry, 1 << kept) for entry in rounded.ravel().tolist()], dtype=object)
     return Sharpened(points.reshape(rounded.shape), residual, fit.misfit_exponent, log_noise)
 

@@ -14,7 +14,7 @@ import numpy as np
 from unproject._numerics.chance import ODDS
 from unproject._numerics.frame import Frame
 from unproject._types import Bools, Floats, Ints
-from unproject._verdict.evidence import log_odds
+from unproject._verdict.evidence import Labelled, log_odds
 
 _BLURRED = 4.0
 """Points whose projections differ by less than this many noise levels may be one repeated point."""
@@ -44,19 +44,16 @@ def nearest_neighbours(coordinates: Floats) -> tuple[Ints, Floats]:
     return table.argmin(axis=1), table.min(axis=1)
 
 
-def confusable(
-    frame: Frame, arranged: Floats, predicted: Floats, noises: Floats, sharpening: float
-) -> tuple[Bools, Floats, Floats]:
+def confusable(frame: Frame, fit: Labelled, noises: Floats) -> tuple[Bools, Floats, Floats]:
     """Which points are in doubt; the blur of each, as a noise level; and each one's spacing from the next."""
-    coordinates = (frame.fit.basis.T @ predicted).T / math.sqrt(frame.n)
+    coordinates = (frame.fit.basis.T @ fit.predicted).T / math.sqrt(frame.n)
     neighbours, spacing = nearest_neighbours(coordinates)
     doubtful, blur = np.zeros(frame.k, dtype=bool), np.zeros(frame.k)
     pairs = np.column_stack([np.arange(frame.k), neighbours])
     rows = frame.distinct if frame.fit.rank > 1 else np.arange(frame.n)
     for groups in (pairs, *_tight_clusters(coordinates)):
-        fitted = predicted[:, groups].transpose(1, 0, 2)
         level = noises[groups].max(axis=1)
-        weak = log_odds(frame, rows, arranged[:, groups].transpose(1, 0, 2), fitted, level, sharpening) < ODDS
+        weak = log_odds(frame, rows, fit, groups, level) < ODDS
         for group, noise in zip(groups[weak], level[weak], strict=True):
             width = math.sqrt(2 * coordinates[group].var(axis=0, ddof=1).sum())
             if width > _BLURRED * noise and frame.fit.rank > 1:

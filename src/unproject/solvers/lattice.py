@@ -19,7 +19,7 @@ import scipy.linalg
 
 from unproject._context import Context
 from unproject._numerics import knapsack
-from unproject._numerics.exact import from_flint, leading_floats, refine, to_flint
+from unproject._numerics.exact import exact_directions, from_flint, leading_floats, refine, whole
 from unproject._numerics.frame import Frame, LeastSquares, independent_rows, make_frame
 from unproject._problem import Problem, Shape
 from unproject._result import Candidate
@@ -27,7 +27,7 @@ from unproject._types import Floats, Ints, Objects
 from unproject.solvers.base import Assessment, Step, refusal_of_search
 
 _MOST_SPARE = 80
-_ROUNDING_LOSS = 1.5
+_ROUNDING_LOSS = 0.7
 """Bits of each equation lost to the noise's own length and to the unequal sizes of its terms."""
 
 
@@ -46,12 +46,12 @@ class Lattice:
         frame = problem.derived(make_frame)
         shape = frame.shape
         spare = _best_spare(shape)[0]
-        yield from _Rows(frame, spare, context).search()
+        yield from Rows(frame, spare, context).search()
         # Ties and gridded values carry less than the model assumes, which more rows can make up for.
         if (
             more := min(shape.n - shape.d, 3 * spare + 2, knapsack.MOST_RANK // (shape.k - 1) - shape.d)
         ) > spare:
-            yield from _Rows(frame, more, context).search()
+            yield from Rows(frame, more, context).search()
 
 
 def _bits_needed(n: int, k: int, block: int = 2) -> float:
@@ -62,17 +62,20 @@ def _bits_needed(n: int, k: int, block: int = 2) -> float:
 def _forecast(shape: Shape, spare: int) -> Assessment:
     n, k = shape.d + spare, shape.k
     rank, supply = n * (k - 1), spare * (shape.bits - _ROUNDING_LOSS)
-    seconds = (
+    seconds = feeding = (
         1e-3
         + knapsack.feeding_seconds(rank, min(supply, _bits_needed(n, k)))
         + 3e-6 * n * (spare + shape.d / 4)
     )
     for block in (2, *knapsack.BLOCK_SIZES[: -3 if rank < 200 else -5]):
         seconds += 0 if block == 2 else 4 * knapsack.tour_seconds(rank, block)
-        margin = (supply - _bits_needed(n, k, block)) / (0.035 * rank + 1.5)
+        margin = (supply - _bits_needed(n, k, block)) / (0.04 * rank + 0.5)
         if margin > 3:
             break
-    chance = 0.0 if margin < -5 else 0.99 / (1 + math.exp(-min(margin, 50)))
+    chance = 0.99 / (1 + math.exp(-min(max(margin, -50), 50)))
+    if margin < -5:
+        # Repeated or gridded points need far fewer bits, and plain LLL is cheap enough to find out.
+        seconds, chance = feeding, 2e-3 * (shape.bits > 16)
     return Assessment(seconds, 100.0 * rank * n * k + 200.0 * n * shape.d, chance)
 
 
@@ -80,17 +83,17 @@ def _best_spare(shape: Shape) -> tuple[int, Assessment]:
     """How many spare measurements pay: each adds an equation, but also k - 1 to the rank."""
     most = min(shape.n - shape.d, _MOST_SPARE, knapsack.MOST_RANK // (shape.k - 1) - shape.d)
     least = _bits_needed(shape.d + 1, shape.k, 40) / max(shape.bits, 1e-9)
-    best = most, Assessment()
+    best = max(most, 1), _forecast(shape, max(most, 1))
     for spare in range(min(max(int(least), 1), max(most, 1)), max(most, 1) + 1):
         forecast = _forecast(shape, spare)
-        if forecast.chance * (best[1].seconds or 1e9) > best[1].chance * forecast.seconds:
+        if forecast.chance > 0.01 and forecast.chance * best[1].seconds > best[1].chance * forecast.seconds:
             best = spare, forecast
         if spare * (shape.bits - _ROUNDING_LOSS) > 1.15 * _bits_needed(shape.d + spare, shape.k) + 10:
             break
-    return best if best[1].seconds else (max(most, 1), _forecast(shape, max(most, 1)))
+    return best
 
 
-class _Rows:
+class Rows:
     """The measurements that the lattice is built on, with their equations in exact integers."""
 
     def __init__(self, frame: Frame, spare: int, context: Context) -> None:
@@ -100,37 +103,37 @@ class _Rows:
         # Rows whose values lie far apart give equations the most to go on.
         gaps = np.diff(frame.values[frame.distinct], axis=1).min(axis=1)
         gaps[core] = np.inf
-        self.rows: Ints = frame.distinct[np.argsort(-gaps, kind="stable")[: frame.fit.rank + spare]]
+        self.rows: Ints = np.sort(frame.distinct[np.argsort(-gaps, kind="stable")[: frame.fit.rank + spare]])
         self.fit = LeastSquares(frame.directions[self.rows])
         self.values: Floats = frame.values[self.rows]
         self.tolerance = 30 * frame.noise * (1 + 3 / max(frame.noise_dof, 1) ** 2)
-        self.bits = int(min(frame.shape.bits, 1.4 * _bits_needed(len(self.rows), frame.k) / spare + 100)) + 30
+        self.bits = int(min(frame.shape.bits, 1.25 * _bits_needed(len(self.rows), frame.k) / spare + 60)) + 30
 
     def search(self) -> Iterator[Step]:
-        terms = self._terms()
+        terms = self.terms()
         found = np.empty((0, len(self.rows)))
         yield from self._search(terms, self.values, found, self._floors(terms))
 
-    def _terms(self) -> Objects:
+    def terms(self) -> Objects:
         """Shape (n, k, m): each value's part in each equation. The equations are orthonormal."""
         frame, rows = self.frame, self.rows
         weights = frame.scaling.weights[rows, None]
         null = scipy.linalg.qr(self.fit.basis)[0][:, self.fit.rank :] * weights
         exponent = 60 - math.frexp(float(weights.min()))[1]
-        start = np.array(list(map(int, np.ldexp(null, exponent).ravel().tolist())), dtype=object).reshape(
-            null.shape
-        )
-        matrix, below = frame.problem.design.numbers.rows(rows).scaled
-        matrix = matrix[:, 0].T
+        start, design = whole(null, exponent), frame.problem.design
+        # With every row in use, the verdict shares the slow conversion to FLINT's integers.
+        matrix, below = (design if len(rows) == frame.n else design.select(rows)).derived(exact_directions)
+        matrix = matrix.transpose()
 
         def solve(misfit: Floats) -> Floats:
             return self.fit.basis @ (self.fit.inverse.T @ (misfit * frame.scaling.units[:, None])) * weights
 
-        misfit = from_flint(to_flint(matrix) * to_flint(start))
-        correction = refine(matrix, misfit, below, solve, self.bits - 45, self.context.deadline)
-        values, values_below = frame.numbers.rows(rows).scaled
+        correction = refine(matrix, matrix * start, below, solve, self.bits - 45, self.context.deadline)
+        values, values_below = frame.numbers.map(lambda array: array[rows]).scaled
         self.log_unit = exponent + correction.shift + math.log2(values_below)
-        return values[:, :, None] * ((start << correction.shift) - correction.numerators)[:, None, :]
+        return (
+            values[:, :, None] * from_flint(start * (1 << correction.shift) - correction.numerators)[:, None]
+        )
 
     def _floors(self, terms: Objects) -> list[int]:
         """The log2 of the noise in the terms' units: one level or, for values that may be exact, two."""
@@ -158,12 +161,13 @@ class _Rows:
     def _search(self, terms: Objects, values: Floats, known: Floats, floors: list[int]) -> Iterator[Step]:
         """Search for the points that `values` still holds, given the projections of those `known`."""
         n, k = values.shape
-        lattice = _make_lattice(terms)
+        lattice = knapsack.Knapsack(*joint_lattice(terms), math.sqrt(n * k * (k - 1)))
         seen: set[bytes] = set()
         for floor in floors:
             for work in lattice.search(floor, harder=floor == floors[-1] or self.frame.shape.bits < math.inf):
                 yield Step(work)
-                vectors = lattice.solutions(floor, n * k)
+                if not len(vectors := lattice.solutions(floor, n * k)):
+                    continue
                 pool = self._decode(vectors.reshape(-1, n, k), values)
                 if len(pool) and (key := np.sort(pool, axis=0).round(12).tobytes()) not in seen:
                     seen.add(key)
@@ -221,12 +225,14 @@ class _Rows:
             yield Step(0, Candidate(points, pool if len(pool) > values.shape[1] else None))
 
 
-def _make_lattice(terms: Objects) -> knapsack.Knapsack:
+def joint_lattice(terms: Objects) -> tuple[Ints, Objects]:
     """Generators: k times the differences of neighbours in a row, and one choice in place of the last."""
     n, k, m = terms.shape
     steps = k * (np.eye(k - 1, k, dtype=np.int64) - np.eye(k - 1, k, 1, dtype=np.int64))
-    generators = np.kron(np.eye(n, dtype=np.int64), steps)
+    generators = np.zeros((n, k - 1, n, k), dtype=np.int64)
+    generators[np.arange(n), :, np.arange(n)] = steps
+    generators = generators.reshape(-1, n * k)
     equations = (k * (terms[:, :-1] - terms[:, 1:])).reshape(-1, m)
     generators[-1] = np.tile(k * np.eye(k, dtype=np.int64)[0] - 1, n)
     equations[-1] = k * terms[:, 0].sum(axis=0) - terms.sum(axis=(0, 1))
-    return knapsack.Knapsack(generators, equations, math.sqrt(n * k * (k - 1)))
+    return generators, equations
