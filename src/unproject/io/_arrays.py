@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import faulthandler
 import math
 import os
 import struct
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -56,33 +59,43 @@ def read_npy(path: str) -> Any:
         return _plain(np.lib.format.open_memmap(path, mode="r"), path)
 
 
-def read_archive(path: str, names: Sequence[str]) -> Any:
-    """From an .npz or .mat file, the first of these arrays that it holds. Names match in any case."""
+def read_archive(path: str, names: Sequence[str], *, by_name: bool = False) -> Any:
+    """From an .npz or .mat file, the first of these arrays that it holds, in any case.
+
+    Unless it is asked for `by_name`, the only array in a file will do whatever it is called.
+    """
     with reading(path, f"{suffix(path)} file"):
-        return (_read_npz if suffix(path) == ".npz" else _read_mat)(path, names)
+        return (_read_npz if suffix(path) == ".npz" else _read_mat)(
+            path, partial(_choose, path, names, by_name)
+        )
 
 
-def _choose(path: str, held: Sequence[str], names: Sequence[str]) -> str:
+def _choose(path: str, names: Sequence[str], by_name: bool, held: list[str]) -> str:
     known = {name.lower(): name for name in held} | {name: name for name in held}
     for name in names:
         if name in known:
             return known[name]
-    if len(held) == 1 and held[0].lower() not in (
-        "directions",
-        "values",
-        "magnitudes",
-        "intensities",
-        "points",
+    if (
+        not by_name
+        and len(held) == 1
+        and held[0].lower()
+        not in (
+            "directions",
+            "values",
+            "magnitudes",
+            "intensities",
+            "points",
+        )
     ):
         return held[0]
     contents = ", ".join(map(shown, held[:10])) or "nothing"
     raise InputError(f"{path} has no array named {' or '.join(names)}; it holds {contents}")
 
 
-def _read_npz(path: str, names: Sequence[str]) -> Any:
+def _read_npz(path: str, choose: Callable[[list[str]], str]) -> Any:
     with zipfile.ZipFile(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-        member = members[_choose(path, list(members), names)]
+        member = members[choose(list(members))]
         with archive.open(member) as file:
             old = np.lib.format.read_magic(file) == (1, 0)
             header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
@@ -99,7 +112,19 @@ def _plain(array: Any, path: str) -> Any:
     return array.astype(str) if array.dtype.kind == "S" else array
 
 
-def _read_mat(path: str, names: Sequence[str]) -> Any:
+def _read_mat(path: str, choose: Callable[[list[str]], str]) -> Any:
+    """In a process of its own, because SciPy's reader crashes on some damaged files."""
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    import_module("scipy.io.matlab")  # Once here, rather than in each child.
+    try:
+        with ProcessPoolExecutor(1, initializer=faulthandler.disable) as pool:
+            return pool.submit(_load_mat, path, choose).result()
+    except BrokenProcessPool:
+        raise InputError(f"{path} is not a readable .mat file: it is damaged") from None
+
+
+def _load_mat(path: str, choose: Callable[[list[str]], str]) -> Any:
     from scipy.io import matlab
 
     with open(path, "rb") as file:
@@ -108,7 +133,7 @@ def _read_mat(path: str, names: Sequence[str]) -> Any:
             raise InputError(f"{path} is in MATLAB's version 7.3 format; save it with the option -v7")
         check_expansion(path, _expanded_size(file) if version else 0)
         shapes = {name: shape for name, shape, _ in matlab.whosmat(file)}
-        chosen = _choose(path, list(shapes), names)
+        chosen = choose(list(shapes))
         check_expansion(path, 8 * math.prod(shapes[chosen]))
         return _from_matlab(matlab.loadmat(file, variable_names=[chosen])[chosen], path)
 

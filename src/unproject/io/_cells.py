@@ -56,7 +56,7 @@ def resembles_number(cell: str) -> bool:
         return True
     if not any(map(str.isdigit, cell)) or _DATE.fullmatch(cell) or _NUMBERED_NAME.fullmatch(cell):
         return False
-    return sum(map(str.isalpha, cell)) <= 3
+    return sum(map(str.isalpha, cell)) <= (6 if re.search(r"\d[.,]\d", cell) else 3)
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:

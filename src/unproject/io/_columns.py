@@ -70,7 +70,7 @@ def number_columns(table: Table, notes: list[str], reserved: Sequence[str] = ())
     columns, remarks = [], []
     for column in range(width):
         name = table.name(column).lower()
-        if name in reserved or _is_index(table, column):
+        if name in reserved or is_index(table, column):
             continue
         if column in table.texts:
             remarks.append(column)
@@ -82,7 +82,7 @@ def number_columns(table: Table, notes: list[str], reserved: Sequence[str] = ())
     return columns or [column for column in range(width) if _is_empty(table, column)][:1]
 
 
-def _is_index(table: Table, column: int) -> bool:
+def is_index(table: Table, column: int) -> bool:
     name = table.name(column).lower()
     if not table.layout.names or name not in INDEX_NAMES or len(table.layout.names) == 1:
         return False

@@ -20,6 +20,8 @@ KEYS = ("event", "view")
 INDEX_NAMES = ("", "#", "id", "idx", "index", "level_0", "measurement", "no", "no.", "row", "unnamed: 0")
 _DELIMITERS = (",", ";", "\t", " ")
 """In order of preference. A space stands for any run of spaces and tabs."""
+_SPACES = str.maketrans(dict.fromkeys("\t\v\f\x1c\x1d\x1e\x1f", " "))
+"""What numpy.loadtxt takes for a space."""
 _COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?]|#*\s*(?:[,;\t]|$)(?=.))|%\s|```)")
 _UNIT = re.compile(r"[\[(].*[\])]|[kcmµun]?(?:m|s|g|hz)|px|ppm|deg|rad|a\.?u\.?|units?|[-%°Å]?", re.I)
 _CELLS_SEEN = 24
@@ -46,7 +48,7 @@ def split_rows(lines: Sequence[str], delimiter: str, first_line: int, source: st
     """The cells of each line that is neither blank nor a comment, without the blank cells at its end."""
     kept = ("" if _COMMENT.match(line) else line for line in lines)
     if delimiter == " ":
-        kept = (line.replace("\t", " ").strip(" ") for line in kept)
+        kept = (line.translate(_SPACES).strip(" ") for line in kept)
     reader = csv.reader(
         (f"{line}\n" for line in kept), delimiter=delimiter, skipinitialspace=True, strict=True
     )
@@ -113,7 +115,10 @@ def _find_delimiter(head: Sequence[str], source: str, one_column: bool) -> str:
         rows = [cells for _, cells in _head_rows(sample, delimiter)]
         numbers = [[cell for cell in cells if is_number(cell)] for cells in rows]
         digits = sum(len(re.sub(r"\D+", "", "".join(found))) for found in numbers)
-        return digits, sum(len(cells) > 1 for cells, found in zip(rows, numbers, strict=True) if found)
+        split = [cells for cells, found in zip(rows, numbers, strict=True) if found and len(cells) > 1]
+        # A title like "Run 5" above a single column is no evidence of a separator.
+        titled = len(split) == 1 and len(rows) > 2 and "w" in _kinds(split[0])
+        return 0 if titled and delimiter == " " else digits, len(split)
 
     present = [mark for mark in _DELIMITERS if mark == "," or any(mark in line for line in sample)]
     best = max(present, key=merit) if len(present) > 1 else ","
@@ -179,13 +184,25 @@ def _first_data_row(rows: Sequence[Row]) -> int:
         if _may_be_data(cells, below):
             start = i if start is None else start
             seen.add(kinds := _kinds(cells))
-            if "w" not in kinds or any(_has_key(above) for _, above in rows[:start]):
+            if ("w" not in kinds and len(cells) > 1) or any(_has_key(above) for _, above in rows[:start]):
                 break
         elif start is not None and below and len(cells) >= max(2, len(below) - 1):
             after_gap = line > rows[i - 1][0] + 1
             if _has_key(cells) or after_gap or _kinds(below) not in seen:
                 start, seen = None, set()
-    return len(rows) if start is None else start
+    if start is None:
+        return len(rows)
+    return start - 1 if start > 1 and _is_mistyped(*rows[start - 2 : start + 1]) else start
+
+
+def _is_mistyped(above: Row, row: Row, below: Row) -> bool:
+    """Whether a row with no numbers, such as X,abc, is data between a header and rows like Y,1.5."""
+    names, cells, kinds = above[1], row[1], _kinds(below[1])
+    headed = _has_key(names) or (row[0] == above[0] + 1 and all(names) and len(set(names)) == len(cells))
+    pairs = list(zip(cells, kinds, strict=False))
+    labelled = "w" in kinds and all(cell for cell, kind in pairs if kind == "w")
+    units = all(_UNIT.fullmatch(cell) for cell, kind in pairs if kind != "w")
+    return headed and labelled and not units and not _has_key(cells)
 
 
 def _find_header(above: Sequence[Row], data: Sequence[Row], delimiter: str) -> Row | None:

@@ -17,6 +17,7 @@ from unproject.io._cells import shown
 from unproject.io._columns import (
     counts_rows,
     in_named_order,
+    is_index,
     number_columns,
     starts_with_column_numbers,
     text_error,
@@ -68,9 +69,9 @@ def read_measurements(first: str, second: str | None = None, name: str = "values
         second = first
     elif first == second and not holds_several(first):
         raise InputError(f"{first} is given for both the directions and the {name}")
-    directions, values = _open(first, "directions"), _open(second, name)
-    if first == second and _is_same(directions, values):
-        raise InputError(f"{first} must hold two arrays or sheets, named directions and {name}")
+    directions, values = (
+        _open(*role, by_name=first == second) for role in ((first, "directions"), (second, name))
+    )
     notes: list[str] = []
     if isinstance(directions, TableFile):
         directions = directions.read()
@@ -123,23 +124,13 @@ def read_noise(path: str, views: dict[str, int] | None, notes: list[str]) -> Any
     return levels.ravel() if 1 in levels.shape else levels
 
 
-def _open(path: str, name: str) -> Any:
-    """An array, or a table whose rows are yet to be read."""
+def _open(path: str, name: str, *, by_name: bool = False) -> Any:
+    """An array, or a table whose rows are yet to be read. With `by_name`, only the name picks it."""
     if suffix(path) == ".npy":
         return read_npy(path)
     if suffix(path) in ARCHIVES:
-        return read_archive(path, [name, "values"] if name in _ONE_EACH else [name])
-    return TableFile.open(open_source(path, name), one_column=name in (*_ONE_EACH, "noise"))
-
-
-def _is_same(directions: Any, values: Any) -> bool:
-    if isinstance(values, TableFile):
-        return bool(values.source.name == directions.source.name)
-    return (
-        _shape(directions) == _shape(values)
-        and not isinstance(values, list)
-        and np.array_equal(directions, values)
-    )
+        return read_archive(path, [name, "values"] if name in _ONE_EACH else [name], by_name=by_name)
+    return TableFile.open(open_source(path, name, by_name=by_name), one_column=name in (*_ONE_EACH, "noise"))
 
 
 def _read_alone(path: str, name: str, notes: list[str]) -> Any:
@@ -166,9 +157,10 @@ def _without_counters(directions: Any, values: Any, notes: list[str]) -> tuple[A
             ]
             break
     indexed = [isinstance(part, Table) and _has_bare_index(part) for part in pair]
-    if indexed[0] and not indexed[1]:
+    named = isinstance(pair[1], Table) and is_index(pair[1], 0)
+    if indexed[0] and not (indexed[1] or named):
         notes.append(f"{pair[0].source}: column 1 counts the rows, and is taken as a coordinate")
-    elif indexed[1]:
+    elif any(indexed):
         pair = [_without_index(part, notes) if cut else part for part, cut in zip(pair, indexed, strict=True)]
     return pair[0], pair[1]
 
@@ -240,6 +232,10 @@ def _values(values: Any, found: Measurements, directions_path: str, name: str) -
         numbers = next(form.gather(table, np.zeros(1, np.intp)))
         if isinstance(numbers, InputError):
             raise numbers
+        empty = np.ravel(np.isnan(numbers.floats).all(axis=(1, 2)))
+        if names := [shown(view) for view, blank in zip(form.views, empty, strict=True) if blank]:
+            more = ", ..." * (len(names) > 5)
+            found.notes.append(f"{table.source} has no values for view {', '.join(names[:5])}{more}")
     else:
         numbers = _filled(table, form) if name in _ONE_EACH else _checked(table, form)
     check_range(numbers.floats, table.source, allow_nan=True)
@@ -295,7 +291,7 @@ def _check_rows(found: Measurements, first: str, second: str, tables: list[Table
         hints = [
             f"; blank rows of {table.source} are skipped, so write nan for an empty view"
             for table in tables[-1:]
-            if np.any(np.diff(table.lines) > 1) and "transposed" not in str(error)
+            if np.any(np.diff(table.lines) > 1)
         ]
         hints += [
             f"; line {table.layout.header_line} of {table.source} was read as a header"

@@ -62,8 +62,8 @@ class Source:
         return "".join(pieces)
 
 
-def open_source(path: str | os.PathLike[str], sheet: str = "") -> Source:
-    """The table at `path`; "-" is standard input. `sheet` names the worksheet to prefer."""
+def open_source(path: str | os.PathLike[str], sheet: str = "", *, by_name: bool = False) -> Source:
+    """The table at `path`; "-" is standard input. `sheet` names the worksheet to prefer, or to insist on."""
     name = os.fspath(path)
     if name == "-":
         return _piped("standard input", sys.stdin.buffer)
@@ -71,7 +71,7 @@ def open_source(path: str | os.PathLike[str], sheet: str = "") -> Source:
     if suffix(name) in WORKBOOKS:
         from unproject.io._workbook import read_sheet
 
-        return Source(*read_sheet(name, sheet), delimiter="\t")
+        return Source(*read_sheet(name, sheet, by_name=by_name), delimiter="\t")
     if os.path.isfile(name):
         return Source(name)
     with open(name, "rb") as pipe:

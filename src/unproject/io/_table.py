@@ -217,6 +217,9 @@ def _parse_quickly(text: str, first_line: int, source: str, layout: Layout, exac
     spaced = layout.delimiter == " "
     if "#" in text or "%" in text or "`" in text or text.count('"') % 2 or (spaced and not text.isascii()):
         return None
+    edge = f"[^{layout.delimiter}\n]"
+    if '"' in text and re.search(f'"(?<={edge}"){edge}', text):  # numpy.loadtxt would read "1"5 as 15.
+        return None
     if layout.mark == ",":
         if "." in text or layout.delimiter == ",":
             return None
@@ -267,9 +270,6 @@ def _load(rows: list[str], layout: Layout, options: dict[str, Any]) -> tuple[Flo
     for i in set(range(width)) - layout.text_columns:
         floats[:, i] = records[str(i)]
     texts = {i: records[str(i)].copy() for i in layout.text_columns}
-    # numpy.loadtxt takes a quote that follows a space for a letter.
-    if any('"' in "".join(cells) for cells in texts.values()):
-        raise ValueError
     return floats, texts
 
 
@@ -305,7 +305,8 @@ def _parse_cells(text: str, first_line: int, source: str, layout: Layout, exact:
 
 
 def _read_cell(cell: str, mark: str) -> tuple[str | None, float]:
-    number = plain_number(cell, mark)
+    dotted = mark == "," and "." not in cell and plain_number(cell.replace(",", "."), ".")
+    number = dotted or plain_number(cell, mark)
     if number is None:
         if cell.lower() in MISSING:
             return None, np.nan

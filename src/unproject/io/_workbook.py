@@ -19,12 +19,14 @@ MAX_CELLS = 20_000_000
 Sheets = dict[str, list[list[str]]]
 
 
-def read_sheet(path: str, preferred: str) -> tuple[str, bytes]:
+def read_sheet(path: str, preferred: str, *, by_name: bool) -> tuple[str, bytes]:
     """The name and the text of the sheet called `preferred`, or else of the only one that holds numbers."""
     with reading(path, "workbook"):
         with zipfile.ZipFile(path) as archive:
             check_expansion(path, sum(member.file_size for member in archive.infolist()), MAX_XML)
         sheets = _load(path, preferred)
+    if by_name and [name.strip().lower() for name in sheets] != [preferred]:
+        raise InputError(f"{path} has no sheet named {preferred}; name one so, or give a second file")
     filled = [name for name, rows in sheets.items() if any(any(map(is_number, row)) for row in rows)]
     if len(filled) > 1:
         # Notes and cover sheets hold a number or two, and never rows of them.
