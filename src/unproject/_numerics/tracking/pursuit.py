@@ -1,0 +1,342 @@
+"""The rounds of a search: grow tracks from the free values, choose among all, refit, and learn the rates.
+
+The functions here are generators that yield the modelled seconds of each slice of work, so that their caller
+can keep a deadline, and return their result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from unproject._context import Deadline
+from unproject._numerics.tracking import exchange
+from unproject._numerics.tracking.assign import assign
+from unproject._numerics.tracking.choose import Choice, choose
+from unproject._numerics.tracking.grow import FINEST, Effort, grow
+from unproject._numerics.tracking.model import Model, estimate_noise, first_model, next_model, owned, spare
+from unproject._numerics.tracking.pack import Pack
+from unproject._numerics.tracking.tracks import Tracks, fit_tracks, no_tracks, stack, unite
+from unproject._problem import Problem
+from unproject._result import Candidate
+from unproject._types import Bools, Floats, Ints
+
+T = TypeVar("T")
+Work: TypeAlias = Generator[float, None, T]
+
+MOST_DIMENSIONS = 24
+"""Above this, tracks are refitted but never grown."""
+SIGNIFICANT = 9.0
+"""The significance that a fit needs when it chose the noise too: about one chance in ten thousand."""
+_MOST_ROUNDS = 24
+_BEAM_BUDGET = 3_000_000
+"""Seeds times the width of the beam."""
+_WIDEST = 16_384
+_LADDER = (FINEST, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 8e-3, 0.02, 0.05, 0.12)
+"""Noise levels to try, over the spread. A search finds most points from a level within a factor of two."""
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The points of a pack's events, and all that the verdict needs to know about them."""
+
+    model: Model
+    points: Tracks
+    scores: Floats
+    tally: Floats
+    """For each point, what `exchange.explore` adds up."""
+    summary: Floats
+    """For each event, as `exchange.explore` leaves it."""
+    rivals: dict[int, Floats]
+    """For events that have one, the best set of points that differs from the chosen."""
+    listed: Bools
+    """Whether every plausible track was in the pool."""
+    combed: Bools
+    """Whether the free values were searched to the end."""
+    overlooked: Floats
+    """The expected number of further points among the free values."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Found(Candidate):
+    """A search's points with its findings, which the verdict need not work out again."""
+
+    findings: Findings
+
+
+def pack_of(problem: Problem) -> Pack:
+    return Pack(problem.design, problem.values[None])
+
+
+def finish(work: Work[T], deadline: Deadline) -> T:
+    while True:
+        deadline.check()
+        try:
+            next(work)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
+def search(pack: Pack, k: int | None) -> Work[Findings]:
+    """Find the points of every event. `k` is their number if it is stated."""
+    noise = _stated_noise(pack) if pack.geometry.noise is not None else (yield from _find_noise(pack, k))
+    return (yield from _Pursuit(first_model(pack, noise, k), k).run())
+
+
+def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
+    """Find the points of a pack of one event, starting from rough ones in the caller's coordinates."""
+    event = np.zeros(len(rough), np.intp)
+    model, points, free = yield from _settle(pack, k, event, pack.from_caller(rough, event))
+    pursuit = _Pursuit(model, k)
+    pursuit.pool, pursuit.held = points, np.arange(len(points))
+    if pack.geometry.few_views:
+        return (yield from pursuit.run())
+    # With many views, points that are no better than chance are no start for a search.
+    pursuit.free, pursuit.searching = free, model.significance(points) > 0
+    return (yield from pursuit.run(first=1))
+
+
+def _stated_noise(pack: Pack) -> Floats:
+    return np.maximum(pack.geometry.noise or 0.0, pack.rounding)
+
+
+def _settle(pack: Pack, k: int | None, event: Ints, positions: Floats) -> Work[tuple[Model, Tracks, Bools]]:
+    """Refit rough points. The gate starts as wide as their misfit and shrinks with it."""
+    n, r = pack.geometry.n, pack.geometry.r
+    cells, targets = np.tile(np.arange(n), len(event)), pack.project(positions).reshape(-1, r)
+    distances = pack.closest(cells, targets, np.full(len(cells), pack.spread[0]))[1]
+    stated = _stated_noise(pack)
+    noise = np.maximum(2 * np.median(distances) if len(cells) else 0.0, stated)
+    model = first_model(pack, noise, k)
+    lenient = np.log(np.maximum(0.1 * pack.counts, 0.1)).ravel()[pack.cell] + pack.log_density
+    model = replace(model, miss=np.maximum(model.miss, 0.1), background=lenient)
+    points = no_tracks(pack)
+    for _ in range(40):
+        before, points = points, _refit(model, event, positions)
+        event, positions = points.event, points.points
+        noise = np.maximum(estimate_noise(pack, points, model.noise), stated)
+        settled = np.array_equal(before.picks, points.picks) or abs(noise[0] / model.noise[0] - 1) < 1e-3
+        model = replace(model, noise=noise)
+        yield 1e-4 + 1e-8 * points.picks.size * pack.geometry.d
+        if settled:
+            break
+    if pack.geometry.noise is not None:
+        model = replace(model, noise=stated)
+    for _ in range(2):
+        model = next_model(model, points, k)[0]
+        points = _refit(model, points.event, points.points)
+    model, free = next_model(model, points, k)
+    return model, points, free
+
+
+def _refit(model: Model, event: Ints, positions: Floats) -> Tracks:
+    return fit_tracks(model.pack, event, assign(model.pack, event, positions, model.noise, model.worth()))
+
+
+def _find_noise(pack: Pack, k: int | None) -> Work[Floats]:
+    """Climb a ladder of noise levels, and keep the estimate from the most significant fit."""
+    best, noise = np.full(pack.size, -np.inf), FINEST * pack.spread
+    climbing, share = pack.totals > 0, np.zeros(pack.size)
+    for rung in _LADDER:
+        level = rung * pack.spread
+        # Beyond this the values run together, and nothing could be told from chance.
+        climbing &= pack.counts.max(axis=1) * rung**pack.geometry.r < 1
+        climbing &= (best < SIGNIFICANT) | (level < noise * np.where(share > 0.3, 7, 200))
+        if not climbing.any():
+            break
+        pursuit = _Pursuit(first_model(pack, level, k), k)
+        pursuit.searching = climbing
+        yield from pursuit.extend(0)
+        scores = pursuit.scores()
+        points = pursuit.pool[
+            (yield from choose(pack, pursuit.pool, scores, level, pursuit.held, quick=True)).chosen
+        ]
+        points = _refit(pursuit.model, points.event, points.points)
+        estimate = estimate_noise(pack, points, level)
+        gain = replace(pursuit.model, noise=estimate).significance(points)
+        explained = pack.by_event(owned(pack, points)) / np.maximum(pack.totals, 1)
+        better = climbing & (gain > best) & (explained > 0)
+        best[better], share[better] = gain[better], explained[better]
+        noise[better] = estimate_noise(pack, points, level, wary=True)[better]
+        climbing = climbing & ~(better & (gain > SIGNIFICANT) & (explained > 0.8) & (estimate < level))
+    return noise
+
+
+class _Pursuit:
+    """The state of a search. An event leaves the pool when it closes."""
+
+    def __init__(self, model: Model, k: int | None) -> None:
+        self.model, self.k, self.pack = model, k, model.pack
+        size = self.pack.size
+        self.pool, self.held = no_tracks(self.pack), np.empty(0, np.intp)
+        self.free = np.ones(len(self.pack.values), bool)
+        self.open, self.searching = np.ones(size, bool), np.ones(size, bool)
+        self.listed, self.combed = np.zeros(size, bool), np.zeros(size, bool)
+        self.width = np.full(size, _WIDEST if self.pack.geometry.few_views else 64)
+        self.idle, self.explained = np.zeros(size, np.intp), np.zeros(size)
+        self.closed: list[tuple[Tracks, Floats, Floats]] = []
+        self.summary, self.overlooked = np.zeros((size, 2)), np.zeros(size)
+        self.rivals: dict[int, Floats] = {}
+
+    def run(self, first: int = 0) -> Work[Findings]:
+        pack = self.pack
+        for number in range(first, _MOST_ROUNDS + 1):
+            if number == _MOST_ROUNDS:
+                self.searching[:] = False
+            yield from self.extend(number)
+            scores = self.scores()
+            choice = yield from choose(pack, self.pool, scores, self.model.noise, self.held)
+            points, closing = self.pool[choice.chosen], self.open & ~self.searching
+            if number == 0 and pack.geometry.noise is not None:
+                # A perfect event bears out the first model, and needs no second look.
+                perfect = pack.by_event(owned(pack, points)) == pack.totals
+                perfect &= points.by_event(None, pack.size) * pack.geometry.n == pack.totals
+                closing |= perfect
+                self.combed |= perfect
+            self._close(closing, choice, scores)
+            if not self.open.any():
+                break
+            self._learn(points[self.open[points.event]], number)
+        points, order = stack(*(part[0] for part in self.closed))
+        scores, tally = (np.concatenate([part[i] for part in self.closed])[order] for i in (1, 2))
+        return Findings(
+            self.model,
+            points,
+            scores,
+            tally,
+            self.summary,
+            self.rivals,
+            self.listed,
+            self.combed,
+            self.overlooked,
+        )
+
+    def scores(self) -> Floats:
+        """The pool's scores, with tracks outside the bounds ruled out."""
+        scores = self.model.scores(self.pool)
+        if (bounds := self.pack.geometry.bounds) is not None:
+            where = self.pack.to_caller(self.pool.points, self.pool.event)
+            slack = 5 * self.model.noise[self.pool.event, None] * np.sqrt(self.pool.variances)
+            scores[((where < bounds[0] - slack) | (where > bounds[1] + slack)).any(axis=1)] = -1e3
+        return scores
+
+    def extend(self, number: int) -> Work[None]:
+        """Add the tracks that the free values make along route `number`."""
+        pack, geometry = self.pack, self.pack.geometry
+        if geometry.d > MOST_DIMENSIONS or not self.searching.any():
+            return
+        free = self.free & self.searching[pack.event]
+        effort = self._effort(number, pack.by_cell(free))
+        tracks, overflow = yield from grow(pack, free, effort, number)
+        if number == 0:
+            self.listed = ~overflow & geometry.few_views
+        if not self._is_lenient(number):
+            self.combed = np.where(self.searching, ~overflow, self.combed)
+        self.pool, rows = unite(self.pool, tracks)
+        self.held = rows[self.held]
+
+    def _is_lenient(self, number: int) -> bool:
+        """Every third round looks for points with far more misses than usual, such as those that merge."""
+        return number % 3 == 1 and not self.pack.geometry.few_views
+
+    def _effort(self, number: int, counts: Floats) -> Effort:
+        pack, geometry, model = self.pack, self.pack.geometry, self.model
+        checked = min(geometry.d // geometry.r + 1, geometry.n)
+        hits, sown = np.full(pack.size, checked), np.full(pack.size, 3)
+        miss = np.maximum(model.miss, 0.35 if self._is_lenient(number) else 0.06)
+        if not geometry.few_views:
+            hits[:] = max(checked, geometry.n // 4)
+            sown[:] = 3 if number else 1
+        elif number == 0:
+            even = (pack.counts == model.count[:, None]).all(axis=1)
+            miss[even] = 0.0
+        else:
+            # Among a few values, even points with none to spare are worth counting.
+            sparse = counts.max(axis=1) <= 64
+            hits[sparse], miss[sparse] = geometry.fixing, np.maximum(miss[sparse], 0.35)
+        affordable = _BEAM_BUDGET // np.maximum(counts.max(axis=1) * sown, 1).astype(np.intp)
+        width = np.minimum(self.width, np.maximum(affordable, 256))
+        if self._is_lenient(number):
+            width = np.minimum(width, 64)
+        self.width = np.where(self.searching & (affordable < self.width) & (number > 0), _WIDEST, self.width)
+        return Effort(model.noise, miss, hits, sown, width, 8.0 if number % 2 else 1.5)
+
+    def _learn(self, points: Tracks, number: int) -> None:
+        """Refit the points, update the model, and decide which events search on."""
+        pack, geometry = self.pack, self.pack.geometry
+        points = _refit(self.model, points.event, points.points)
+        model, self.free = next_model(self.model, points, self.k)
+        self.model = _blend(self.open, model, self.model)
+        self.pool, self.held = unite(points, self.pool[self.open[self.pool.event]])
+
+        # A round is idle unless it explains enough further values for a point.
+        explained = pack.by_event(~self.free)
+        gained = (explained >= self.explained + geometry.fixing) | (number == 0)
+        self.idle, self.explained = np.where(gained, 0, self.idle + 1), np.maximum(explained, self.explained)
+        views = np.count_nonzero(pack.by_cell(self.free), axis=1)
+        exhausted = views < (
+            geometry.fixing if geometry.few_views else max(geometry.fixing + 1, geometry.n // 4)
+        )
+        self.combed |= exhausted & self.open
+        if not self._is_lenient(number):
+            widen = ~self.combed & (self.width < _WIDEST) & (self.idle > 0) & (geometry.d <= MOST_DIMENSIONS)
+            self.width[widen] *= 4
+            self.idle[widen] = 0
+        counted = points.by_event(spare(pack, points) > 0, pack.size) == self.k
+        patience = np.where(counted | geometry.few_views, 1, 3)
+        self.searching &= self.open & ~exhausted & (self.idle < patience)
+
+    def _close(self, closing: Bools, choice: Choice, scores: Floats) -> None:
+        if not closing.any():
+            return
+        pack, pool = self.pack, self.pool
+        chosen = choice.chosen
+        if self.k is not None:
+            chosen = self._fill(chosen, scores)
+        rows = np.flatnonzero(chosen & closing[pool.event])
+        points = pool[rows]
+        self.closed.append((points, scores[rows], choice.tally[rows]))
+        self.summary[closing] = choice.summary[closing]
+        self.open &= ~closing
+        if (owned_all := np.append(owned(pack, points), False))[:-1].all():
+            spare_tracks = pool[np.empty(0, np.intp)]
+        else:
+            spare_tracks = pool[closing[pool.event] & ~owned_all[pool.picks].any(axis=1)]
+        odds = np.exp(np.minimum(self.model.scores(spare_tracks), 0))
+        self.overlooked += spare_tracks.by_event(odds, pack.size)
+        offsets = points.offsets(pack.size)
+        for event in np.flatnonzero(closing & (choice.summary[:, exchange.CHEAPEST] < np.log(100))).tolist():
+            moves = choice.rival[event, 1 : 1 + choice.rival[event, 0]]
+            staying = set(rows[offsets[event] : offsets[event + 1]].tolist()) - set((~moves).tolist())
+            self.rivals[event] = pool.points[[*sorted(staying), *moves[moves >= 0]]]
+
+    def _fill(self, chosen: Bools, scores: Floats) -> Bools:
+        """Make up the stated number of points with the best tracks that are left, however doubtful."""
+        pack, pool = self.pack, self.pool
+        lacking = self.k - pool.by_event(chosen, pack.size)  # type: ignore[operator]
+        rest = np.flatnonzero(~chosen & (lacking[pool.event] > 0) & (scores > -exchange.LIMIT))
+        if not len(rest):
+            return chosen
+        rest = rest[np.lexsort((-scores[rest], pool.event[rest]))]
+        owner = exchange.admit(np.concatenate([np.flatnonzero(chosen), rest]), pool.picks, len(pack.values))
+        rest = rest[np.isin(rest, owner)]
+        rank = np.arange(len(rest)) - np.searchsorted(pool.event[rest], pool.event[rest])
+        filled = chosen.copy()
+        filled[rest[rank < lacking[pool.event[rest]]]] = True
+        return filled
+
+
+def _blend(changing: Bools, new: Model, old: Model) -> Model:
+    """The new model for some events, and the old one for the rest."""
+    return Model(
+        old.pack,
+        np.where(changing, new.noise, old.noise),
+        np.where(changing, new.count, old.count),
+        np.where(changing[:, None], new.miss, old.miss),
+        np.where(changing, new.resolution, old.resolution),
+        np.where(changing[old.pack.event], new.background, old.background),
+    )

@@ -1,0 +1,201 @@
+"""How far each point found in imperfect lists, and each event as a whole, can be trusted."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+import numpy as np
+from scipy.special import chdtri
+
+from unproject._numerics.tracking import exchange
+from unproject._numerics.tracking.assign import share
+from unproject._numerics.tracking.fit import least_squares
+from unproject._numerics.tracking.grow import FINEST
+from unproject._numerics.tracking.model import SURE, estimate_noise, spare
+from unproject._numerics.tracking.pursuit import SIGNIFICANT, Findings
+from unproject._numerics.tracking.tracks import Tracks
+from unproject._types import Bools, Floats, Ints
+
+_DOUBT = 0.01
+"""The probability of being elsewhere, or nowhere, that a reliable point may have."""
+_OVERLOOKED = 0.05
+"""The expected number of further points that a solved event may have."""
+_CROWDED = 0.5
+"""A point is not resolved if more than this share of its values has another within two deviations."""
+_WRONG_NOISE = 1.3
+"""The stated noise may fall short of the misfit by this factor, beyond what chance allows."""
+
+
+class Reason(IntEnum):
+    """Why an event has its status, in order of precedence."""
+
+    NOTHING = auto()
+    CHANCE = auto()
+    NOISE = auto()
+    RIVAL = auto()
+    UNRESOLVED = auto()
+    TOO_MANY = auto()
+    TOO_FEW = auto()
+    DOUBTFUL = auto()
+    LEFTOVERS = auto()
+    SOLVED = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The points to report, in the caller's coordinates, and a reason for each event."""
+
+    event: Ints
+    points: Floats
+    stderr: Floats
+    picks: Ints
+    reliable: Bools
+    reasons: Ints
+    noise: Floats
+    """The level that each event's misfits show, in the units of the least noisy view."""
+    residual: Floats
+
+
+def weigh(findings: Findings, k: int | None, estimated: Bools) -> Evidence:
+    """`k` is the stated number of points. Events whose number is `estimated` drop their doubtful points."""
+    pack, points = findings.model.pack, findings.points
+    size, event = pack.size, points.event
+    shown = estimate_noise(pack, points, findings.model.noise)
+    crowding = _crowding(findings)
+    surplus = _beyond(points, findings.scores, k)
+    reliable = _established(findings, crowding)
+    too_many = points.by_event(reliable & surplus, size) > 0
+    reliable &= ~surplus
+
+    found, sure = points.by_event(~surplus, size), points.by_event(reliable, size)
+    clean = findings.model.noise <= FINEST * pack.spread
+    rivalled = np.isin(np.arange(size), list(findings.rivals)) & (sure < found) & (clean | (sure == 0))
+    whole = points.by_event(points.hits, size) >= 0.9 * pack.totals
+    tests = {
+        Reason.NOTHING: found == 0,
+        Reason.CHANCE: ~_beyond_chance(findings),
+        Reason.NOISE: _misfits(findings),
+        Reason.RIVAL: rivalled & whole & (points.by_event(crowding > _CROWDED, size) * ~clean == 0),
+        Reason.UNRESOLVED: sure == 0,
+        Reason.TOO_MANY: too_many,
+        Reason.TOO_FEW: found < (k or 0),
+        Reason.DOUBTFUL: sure < found,
+        Reason.LEFTOVERS: _suggests_more(findings, k),
+    }
+    reasons = np.select(list(tests.values()), list(tests), Reason.SOLVED)
+    reliable &= reasons[event] > Reason.NOISE
+    reported = ~surplus & (reliable | ~estimated[event] | (reasons[event] == Reason.RIVAL))
+    return _polish(findings, reported, reliable, crowding, reasons, shown)
+
+
+def _beyond(points: Tracks, scores: Floats, k: int | None) -> Bools:
+    """Which points are not among the k best of their event."""
+    surplus = np.zeros(len(points), bool)
+    if k is not None and np.bincount(points.event).max(initial=0) > k:
+        order = np.lexsort((-scores, points.event))
+        surplus[order] = np.arange(len(points)) - np.searchsorted(points.event, points.event) >= k
+    return surplus
+
+
+def _crowding(findings: Findings) -> Floats:
+    """The share of each point's values that have another within two deviations. Exact ties do no harm."""
+    pack, noise = findings.model.pack, findings.model.noise
+    close = pack.gaps < np.where(noise > FINEST * pack.spread, 2 * noise, 0.0)[pack.event]
+    return np.asarray(np.append(close, False)[findings.points.picks].sum(axis=1) / findings.points.hits)
+
+
+def _established(findings: Findings, crowding: Floats) -> Bools:
+    model, points, tally = findings.model, findings.points, findings.tally
+    pack, unfinished = model.pack, findings.summary[:, exchange.UNFINISHED]
+    far = np.maximum(
+        tally[:, exchange.FAR] / (1 + tally[:, exchange.NEAR]), np.exp(-np.maximum(findings.scores, -9))
+    )
+    sure = (far < _DOUBT / (1 - _DOUBT)) & (crowding <= _CROWDED) & (unfinished[points.event] < 2)
+    if pack.geometry.few_views and not findings.listed.all():
+        # Rivals may be missing from the pool, so a point must stand out from the ghosts of all the values.
+        alone = model.scores(points, np.log(pack.counts.ravel()[pack.cell]) + pack.log_density) > SURE
+        sure &= findings.listed[points.event] | alone
+    return np.asarray(sure)
+
+
+def _beyond_chance(findings: Findings) -> Bools:
+    """Whether each event's points fit better than unrelated values would allow."""
+    model, points = findings.model, findings.points
+    pack, geometry = model.pack, model.pack.geometry
+    significance, found = model.significance(points), points.by_event(None, pack.size)
+    if geometry.n * geometry.r == geometry.d:
+        # There is nothing to test. Whether the directions leave freedom is asked elsewhere.
+        return np.asarray((pack.counts == found[:, None]).all(axis=1))
+    if geometry.noise is None:
+        return significance > SIGNIFICANT
+    # Where every track was weighed against the stated noise, the rivals' tally speaks for each point.
+    nearly_all = points.by_event(points.hits, pack.size) >= pack.totals - geometry.n * (found >= 10)
+    return np.asarray(
+        significance > np.where(findings.listed & nearly_all, 1.5 - 0.5 * found, SIGNIFICANT / 2)
+    )
+
+
+def _misfits(findings: Findings) -> Bools:
+    """Whether the misfit is beyond what the stated noise allows."""
+    pack, points = findings.model.pack, findings.points
+    if pack.geometry.noise is None:
+        return np.zeros(pack.size, bool)
+    samples, inverse = np.unique(points.by_event(spare(pack, points), pack.size), return_inverse=True)
+    allowed = np.maximum(chdtri(np.maximum(samples, 1), 1e-6), _WRONG_NOISE**2 * samples)[inverse]
+    return points.by_event(points.squares, pack.size) > allowed * findings.model.noise**2
+
+
+def _suggests_more(findings: Findings, k: int | None) -> Bools:
+    """Whether the values that are left look like further points."""
+    model, pack = findings.model, findings.model.pack
+    if k is not None:
+        return findings.overlooked > 0.5
+    if findings.combed.all():
+        return findings.overlooked > _OVERLOOKED
+    # Where the search could not rule it out, a point is suggested by a value left in nearly every view.
+    taken = np.zeros(len(pack.values) + 1, bool)
+    taken[findings.points.picks] = True
+    bare = np.count_nonzero(pack.by_cell(~taken[:-1]) == 0, axis=1)
+    expected = model.miss.sum(axis=1)
+    return (findings.overlooked > _OVERLOOKED) | (
+        ~findings.combed & (bare <= expected + 4 * np.sqrt(expected) + 1)
+    )
+
+
+def _polish(
+    findings: Findings, reported: Bools, reliable: Bools, crowding: Floats, reasons: Ints, shown: Floats
+) -> Evidence:
+    """The last fit, in which a shared value counts only as far as its projections agree."""
+    model, points, tally = findings.model, findings.points[reported], findings.tally[reported]
+    pack, geometry, event = model.pack, model.pack.geometry, points.event
+    reach = np.where(findings.scores[reported] > SURE, model.reach[event], 0.0)
+    sharing = share(pack, event, points.points, points.picks, model.noise, reach)
+    weights = 1 / (1 + (np.nan_to_num(sharing.span) / model.noise[pack.event]) ** 2)
+    positions, variances, _, logdet = least_squares(
+        geometry.views, geometry.outward, pack.values, weights, sharing.picks
+    )
+    # On clean data a shared value has no weight at all, and the rest may fix no point.
+    loose = np.isnan(logdet)
+    positions[loose], variances[loose] = points.points[loose], points.variances[loose]
+
+    # Swaps of near values blur a point. Matching them by rank also biases it, however many views there are.
+    blur = tally[:, exchange.BLUR] / (1 + tally[:, exchange.NEAR]) / geometry.d
+    bias = (0.25 * crowding[reported]) ** 2 * geometry.n * geometry.r / geometry.d
+    stderr = model.noise[event, None] * np.sqrt(variances * (1 + blur + bias)[:, None])
+    seen = sharing.picks >= 0
+    misfit = (pack.values[sharing.picks] - pack.project(positions)) / geometry.weights * seen[:, :, None]
+    squares = points.by_event(np.einsum("tnr,tnr->t", misfit, misfit), pack.size)
+    numbers = points.by_event(seen.sum(axis=1) * geometry.r, pack.size)
+    residual = np.where(numbers > 0, np.sqrt(squares / np.maximum(numbers, 1)), math.nan)
+    return Evidence(
+        event,
+        pack.to_caller(positions, event),
+        stderr,
+        sharing.picks,
+        reliable[reported],
+        reasons,
+        shown,
+        residual,
+    )
