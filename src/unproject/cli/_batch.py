@@ -13,7 +13,6 @@ import numpy as np
 from unproject import __version__
 from unproject._batch import stream_many
 from unproject._context import Progress
-from unproject._design import make_design
 from unproject._display import counted
 from unproject._errors import InputError, import_extra
 from unproject._numbers import as_numbers
@@ -31,7 +30,7 @@ _CONNECT_SECONDS = 10
 
 def run_batch(measurements: Measurements, settings: dict[str, Any], report: Report) -> int:
     events: Events = measurements.values
-    make_design(measurements.directions, settings["noise"], settings["bounds"])  # Before any file is made.
+    stream_many(measurements.directions, [], **settings)  # Checks the options before any file is made.
     output = _open_output(measurements, settings, report)
     for note in measurements.notes:
         say(f"note: {note}")

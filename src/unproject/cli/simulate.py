@@ -72,6 +72,7 @@ def run(options: Namespace) -> int:
     events = None
     if options.events is not None:
         settings["design"] = first.directions
+        first = unproject.simulate(**settings)  # Again, because a given design is rounded to float64.
         events = chain([first], (unproject.simulate(**settings) for _ in range(options.events - 1)))
     folder = Path(options.output)
     folder.mkdir(parents=True, exist_ok=True)
