@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -77,10 +78,17 @@ _ROBUST = ("douglas-rachford", "message-passing", "alternating")
 """Solvers for complete rows that still come close when a few values are strays."""
 
 
-def rank_solvers(shape: Shape, method: str = "auto") -> list[Planned]:
+def rank_solvers(shape: Shape, method: str = "auto") -> tuple[Planned, ...]:
+    """The solvers, quickest to an answer first."""
+    # Forecasts barely feel the rounding, and it lets problems of one shape share them.
+    return _rank(replace(shape, bits=float(f"{shape.bits:.2g}") if shape.bits < 100 else shape.bits), method)
+
+
+@lru_cache(maxsize=256)
+def _rank(shape: Shape, method: str) -> tuple[Planned, ...]:
     names = METHODS[1:] if method == "auto" else (method,)
     entries = [_planned(name, get_solver(name).assess(shape), method != "auto") for name in names]
-    return sorted(entries, key=lambda entry: entry.expected_seconds)
+    return tuple(sorted(entries, key=lambda entry: entry.expected_seconds))
 
 
 def _planned(name: str, forecast: Assessment, asked_for: bool) -> Planned:

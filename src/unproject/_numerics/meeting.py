@@ -8,7 +8,9 @@ the remaining rows. The table's size is capped, so memory stays bounded and only
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 
@@ -27,13 +29,13 @@ _BATCH = 4096
 
 def split(sizes: list[int]) -> int:
     """How many of the equation's terms go in the table."""
-    logs = np.cumsum(np.log(sizes))
-    return max(int(np.count_nonzero(logs <= min(logs[-1] / 2 + 1e-9, math.log(_TABLE)))), 1)
+    logs = list(accumulate(map(math.log, sizes)))
+    return max(bisect(logs, min(logs[-1] / 2 + 1e-9, math.log(_TABLE))), 1)
 
 
 def probes(d: int, k: int) -> float:
     """The length of the stream for k points in d dimensions."""
-    return math.exp(min((d + 1 - split([k] * (d + 1))) * math.log(k), 700))
+    return math.inf if d > 200 else math.exp(min((d + 1 - split([k] * (d + 1))) * math.log(k), 700))
 
 
 def consistent_points(frame: Frame, noise: float) -> Iterator[tuple[int, Floats]]:

@@ -10,14 +10,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.special
 
 from unproject._context import Deadline
 from unproject._numerics.alternation import alternate, arrange, ranks
-from unproject._numerics.chance import ODDS, labellings
+from unproject._numerics.chance import ODDS, expected_evidence, labellings
 from unproject._numerics.frame import CLEAN, Frame
 from unproject._result import Candidate, Result, Status, Unexplained, lexicographic_order
 from unproject._types import Bools, Floats, Ints
@@ -33,6 +33,7 @@ FAR = 5.0
 """Standard errors beyond which two answers differ."""
 _BARELY = 1e-3
 """A move below this share of the points' spread widens the standard errors and casts no doubt."""
+_CHANCE = "The best fit cannot be told from chance."
 _BLURRY = 8.0
 """Below this ratio of spread to noise, sorting drags points far off, so EM starts from the candidate."""
 
@@ -49,7 +50,9 @@ def fit_candidate(frame: Frame, offsets: Floats, deadline: Deadline) -> Polished
     fit = settle(frame, arranged, no_doubt)
     if fit.noise <= CLEAN * frame.rounding or misfit.too_large(frame, level) or labels_are_sure(frame, fit):
         return fit
-    return polish(frame, fit, deadline)
+    # Sorting understates the noise, so a fit that is hopeless at that level needs no polish.
+    hopeless = expected_evidence(replace(frame.shape, bits=math.log2(frame.spread / fit.noise))) < -ODDS
+    return fit if hopeless and frame.fit.spare < 2 * frame.fit.rank else polish(frame, fit, deadline)
 
 
 def judge_complete(frame: Frame, candidate: Candidate, deadline: Deadline) -> Result:
@@ -99,18 +102,19 @@ class _Case:
         frame = self.frame
         if reason := misfit.means_misfit(frame) or misfit.disagreement(frame, self.fit) or self._sharpen():
             return Status.FAILED, reason
+        if not (self.clean or frame.stated_noise) and self._odds(np.arange(frame.n)) < ODDS:
+            return Status.FAILED, _CHANCE
         self._estimate_errors()
         if freedom := find_freedom(frame.problem.design, self.points, FAR * self.stderr.max(axis=0)):
-            if not (self.clean or frame.stated_noise) and self._odds(np.arange(frame.n)) < ODDS:
-                return Status.FAILED, "The best fit cannot be told from chance."
             self.alternatives.append(freedom.alternative)
             return Status.AMBIGUOUS, freedom.reason
         pool, listed = self._pool(candidate)
         rows = frame.distinct if frame.fit.rank > 1 else np.arange(frame.n)
-        if not listed and self._odds(rows) < ODDS:
+        weighed = len(rows) == frame.n and not (self.clean or frame.stated_noise)
+        if not (listed or weighed) and self._odds(rows) < ODDS:
             self._compare(self._other_starts(pool) if self.clean else iter(()))
             if not self.alternatives:
-                return Status.FAILED, "The best fit cannot be told from chance."
+                return Status.FAILED, _CHANCE
         else:
             self.reliable[:] = True
             self._separate(listed)

@@ -42,7 +42,7 @@ def log_odds(frame: Frame, rows: Ints, fit: Labelled, groups: Ints, noise: Float
     predicted = values - residual
     signal = (predicted**2).sum(axis=(1, 2)) / (d * (size - 1))
     describing = d * (size - 1) / 2 * (np.log1p(signal) + 1) + labellings(n, size)
-    chance = _chance_fit((values**2).sum(axis=2), size - 1, (frame.directions[rows] ** 2).sum(axis=1))
+    chance = _chance_fit((values**2).sum(axis=2), size - 1, frame.fit.squared_lengths[rows])
     rest = (n - d) * (size - 1) * fit.sharpening - describing - chance
     # The given labelling alone is a lower bound, and often enough.
     likelihood = -(residual**2).sum(axis=(1, 2)) / 2

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+from scipy.linalg import lapack
 
 from unproject._design import Design
-from unproject._numerics.frame import independent_rows, scale_design
+from unproject._numerics.frame import Scaling, independent_rows, rows_are_unequal, scale_design
 from unproject._types import Floats
 
 _UNCOUPLED = 1e-10
@@ -24,7 +24,7 @@ class Freedom:
 
 def find_freedom(design: Design, points: Floats, tolerance: float | Floats) -> Freedom | None:
     """Other points that the directions cannot tell from these, further away than `tolerance`."""
-    scaling = design.derived(scale_design, design.noise is None)
+    scaling = design.derived(_scaling)
     if len(scaling.fit.free):
         unseen = scaling.fit.free[0] * scaling.units
         size = max(float(np.abs(points).max(initial=0)), float(np.max(tolerance))) or 1.0
@@ -65,10 +65,25 @@ def exchange_blocks(
     return None
 
 
+def _scaling(design: Design) -> Scaling:
+    return design.derived(scale_design, design.derived(rows_are_unequal))
+
+
+def _one_row_ties_all(matrix: Floats, coupling: float) -> bool:
+    """The usual case, and quick to see: row d + 1 takes all of the first d to express."""
+    d = matrix.shape[1]
+    if len(matrix) <= d:
+        return False
+    factors, _, coefficients, singular = lapack.dgesv(matrix[:d].T, matrix[d])
+    pivots, sizes = np.abs(np.diag(factors)), np.abs(coefficients)
+    steady = not singular and pivots.min() > 1e-4 * pivots.max()
+    return bool(steady and sizes.min() > 1000 * coupling * max(sizes.max(), 1))
+
+
 def _blocks(design: Design, coupling: float) -> list[tuple[Floats, Floats]]:
     """For each independent block, a basis of its directions and the matching columns of the inverse."""
-    scaling = design.derived(scale_design, design.noise is None)
-    if scaling.fit.rank < design.d:
+    scaling = design.derived(_scaling)
+    if scaling.fit.rank < design.d or _one_row_ties_all(scaling.fit.matrix, coupling):
         return []
     lengths = np.maximum(np.linalg.norm(scaling.fit.matrix, axis=1), 1e-300)
     rows = scaling.fit.matrix / lengths[:, None]
@@ -82,6 +97,8 @@ def _blocks(design: Design, coupling: float) -> list[tuple[Floats, Floats]]:
     ties = uses.any(axis=1)
     if ties.all(axis=1).any():
         return []
+    from scipy.sparse.csgraph import connected_components  # Slow to import, and seldom needed.
+
     count, labels = connected_components(ties.T.astype(np.float32) @ ties, directed=False)
     seen, moves = rows[basis] / scaling.units, inverse * scaling.units[:, None]
     return [(seen[labels == block], moves[:, labels == block]) for block in range(count)]

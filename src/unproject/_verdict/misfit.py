@@ -61,7 +61,7 @@ def _outlying_row(frame: Frame, polished: Polished) -> str | None:
     """A stray value inflates both estimates of the noise alike, so it has to be found by its row."""
     slack = 1 - frame.fit.leverage
     rows = np.flatnonzero(slack > 1e-3)
-    if frame.fit.spare < 4 or not len(rows):
+    if frame.fit.spare < 4 or not len(rows) or polished.noise <= CLEAN * frame.rounding:
         return None
     squares = ((polished.expected - polished.predicted) ** 2).sum(axis=1) + frame.k * frame.mean_misfit**2
     squares = (squares / np.maximum(slack, 1e-3) + polished.doubt.sum(axis=1))[rows]

@@ -27,12 +27,17 @@ def swaps(frame: Frame, places: Ints, noise: float) -> Iterator[tuple[Ints, Floa
     """
     fit = frame.fit
     gaps = np.diff(frame.values, axis=1)
+    # A settled fit's residuals are a few noise levels, so only these swaps can be cheap.
+    moving = (gaps * np.sqrt(fit.leverage)[:, None] > 3 * noise) & (
+        gaps * (1 - fit.leverage)[:, None] < 20 * noise
+    )
+    if not moving.any():
+        return
     owners = np.argsort(places, axis=1)
     residual = np.take_along_axis(
         fit.misfit(np.take_along_axis(frame.values, places, axis=1)), owners, axis=1
     )
     cost = gaps * (gaps * (1 - fit.leverage)[:, None] - np.diff(residual, axis=1))
-    moving = gaps * np.sqrt(fit.leverage)[:, None] > 3 * noise
     for i, j in np.argwhere(moving & (cost < ODDS * noise**2)):
         yield owners[i, j : j + 2], fit.inverse @ fit.basis[i] * gaps[i, j]
 

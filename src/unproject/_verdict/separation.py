@@ -51,7 +51,8 @@ def confusable(frame: Frame, fit: Labelled, noises: Floats) -> tuple[Bools, Floa
     doubtful, blur = np.zeros(frame.k, dtype=bool), np.zeros(frame.k)
     pairs = np.column_stack([np.arange(frame.k), neighbours])
     rows = frame.distinct if frame.fit.rank > 1 else np.arange(frame.n)
-    for groups in (pairs, *_tight_clusters(coordinates)):
+    # Two points are one pair, whose odds are those of the whole fit.
+    for groups in (pairs, *_tight_clusters(coordinates)) if frame.k > 2 else ():
         level = noises[groups].max(axis=1)
         weak = log_odds(frame, rows, fit, groups, level) < ODDS
         for group, noise in zip(groups[weak], level[weak], strict=True):

@@ -12,6 +12,13 @@ if TYPE_CHECKING:
 # Each method's module and class. They load on first use, so that listing the names imports no Numba.
 _TABLE: dict[str, tuple[str, str]] = {
     "lattice": ("lattice", "Lattice"),
+    "join": ("join", "Join"),
+    "douglas-rachford": ("douglas_rachford", "DouglasRachford"),
+    "message-passing": ("message_passing", "MessagePassing"),
+    "moments": ("moments", "Moments"),
+    "lifted": ("lifted", "Lifted"),
+    "alternating": ("alternating", "Alternating"),
+    "search": ("search", "Search"),
 }
 METHODS = ("auto", *_TABLE)
 

@@ -30,8 +30,8 @@ class Alternating:
         memory = 64.0 * shape.n * shape.k
         if _is_direct(shape):
             return Assessment(_step_seconds(shape), memory, 1.0)
-        needed = shape.d * (1 + 2 * shape.k) * (1 + shape.k / 8)
-        return Assessment(25 * _step_seconds(shape), memory, 0.9 * reach(shape, needed, 0.3))
+        needed = shape.d * (5 + 2.6 * shape.k)
+        return Assessment(25 * _step_seconds(shape), memory, 0.85 * reach(shape, needed, 0.3))
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
         frame = problem.derived(make_frame)

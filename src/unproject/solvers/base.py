@@ -51,7 +51,7 @@ class Solver(Protocol):
 def reach(shape: Shape, needed: float, width: float) -> float:
     """The chance for an iterative solver that succeeds half the time with `needed` clean measurements.
 
-    `width` is the relative width of its transition. Noise raises the need once it blurs the order of values.
+    `width` is that of its transition, in the log of the spare ones. Noise raises the need once it blurs the order of values.
     """
     blur = 2.0 ** -min(shape.bits, 60.0)
     if shape.n <= shape.d:
@@ -59,9 +59,9 @@ def reach(shape: Shape, needed: float, width: float) -> float:
     # The values' spread includes the noise, so a blur near 1 leaves no signal.
     noise = blur / math.sqrt(max(1 - blur**2, 1e-3))
     needed *= (
-        1 + (0.8 + 0.35 * shape.k**0.75) * noise + 0.6 * shape.k * noise**2 + 0.5 * shape.k**2 * noise**4
+        1 + (0.3 + 0.15 * shape.k**0.75) * noise + 0.6 * shape.k * noise**2 + 0.5 * shape.k**2 * noise**4
     )
-    odds = math.log(shape.n / needed) / width
+    odds = math.log((shape.n - shape.d) / (needed - shape.d)) / width
     return max(1 / (1 + math.exp(min(-odds, 50.0))), 1e-3)
 
 

@@ -14,14 +14,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from unproject._context import Context
-from unproject._numerics.alternation import alternate
-from unproject._numerics.frame import Frame, LeastSquares, make_frame
+from unproject._numerics.alternation import alternate, arrange
+from unproject._numerics.frame import Frame, LeastSquares, make_frame, rows_are_unequal
 from unproject._numerics.jit import inlined, kernel
 from unproject._problem import Problem, Shape
 from unproject._result import Candidate
 from unproject._types import Floats, Ints
 from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
 
+_SORTING_STEPS = 5
+"""Plain projections before the first reflection: randomly labelled data is a far worse start."""
+_MET = 1e-4
+"""The squared gap between the two sets, over the data's, below which sorting and refitting can finish."""
 _COUNTED = 48
 """Rows up to this long are ranked by counting, which vectorises; longer ones by buckets."""
 
@@ -39,36 +43,41 @@ class DouglasRachford:
         if refusal := refusal_of_search(shape):
             return Assessment(refusal=refusal)
         needed = _needed(shape.d, shape.k)
-        steps = 60 + min(700 * (needed / shape.n) ** 3, self.steps)
+        steps = 10 + min((200 + 90 * shape.k**0.75) * (needed / shape.n) ** 3, self.steps)
         memory = 8.0 * shape.n * (8 * shape.k + 3 * shape.d)
-        seconds = 4e-4 + steps * _step_seconds(shape.d, shape.k, shape.n)
-        return Assessment(seconds, memory, 0.99 * reach(shape, needed, 0.06 + 0.25 / math.sqrt(shape.d)))
+        seconds = 3e-4 + steps * _step_seconds(shape.d, shape.k, shape.n)
+        return Assessment(seconds, memory, 0.99 * reach(shape, needed, 0.1 + 0.3 / math.sqrt(shape.d)))
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
         frame = problem.derived(make_frame)
-        weights, fit = problem.derived(_balanced)
-        values = frame.values * weights[:, None]
+        crowded = frame.n < 2 * _needed(frame.d, frame.k) or problem.design.derived(rows_are_unequal)
+        weights, fit = problem.derived(_balanced) if crowded else (np.ones(frame.n), frame.fit)
+        values, basis = frame.values * weights[:, None], np.ascontiguousarray(fit.basis)
         if context.start is None:
             start = fit.matrix @ context.rng.standard_normal((frame.d, frame.k))
         else:
             start = fit.matrix @ frame.offsets(context.start)
-        iterate = alternate(fit, values, start, context.deadline, 5)[0]
-        iterate -= fit.misfit(iterate)
-        basis = np.ascontiguousarray(fit.basis)
+        iterate = arrange(values, start)
         cost = _step_seconds(fit.rank, frame.k, frame.n)
         burst = int(np.clip(0.05 / cost, 1, self.period))
+        for _ in range(_SORTING_STEPS):
+            iterate = _iterate(iterate, basis, values, 1, 1.0, 1.0)[0]
+            yield Step(cost)
         best, offered, best_fit = math.inf, math.inf, iterate
-        for look in range(self.steps // self.period):
+        for _ in range(self.steps // self.period):
             for _ in range(self.period // burst):
-                shadow = _iterate(iterate, basis, values, burst, self.relaxation, self.pull)
-                yield Step(cost * burst)
-            shadow = shadow / weights[:, None]
-            arranged, level = alternate(frame.fit, frame.values, shadow, context.deadline, 3)
+                shadow, steps = _iterate(iterate, basis, values, burst, self.relaxation, self.pull)
+                yield Step(cost * steps)
+                if steps < burst:
+                    break
+            arranged, level = alternate(
+                frame.fit, frame.values, shadow / weights[:, None], context.deadline, 3
+            )
             if level < best:
                 best, best_fit = level, arranged
             # Without a known noise level, only a clear gain on the last offer is worth a verdict.
-            promising = level < 1.3 * frame.most_noise if math.isfinite(frame.most_noise) else look > 0
-            if (promising and level < 0.9 * offered) or level < 0.3 * min(offered, frame.spread / frame.k):
+            clear_gain = level < 0.3 * min(offered, frame.spread / frame.k)
+            if clear_gain or level < min(1.3 * frame.most_noise, 0.9 * offered):
                 offered = level
                 yield Step(0, Candidate(frame.points(frame.fit.solve(arranged))))
             yield Step(1e-4 + 5 * cost)
@@ -78,7 +87,7 @@ class DouglasRachford:
 
 def _needed(d: int, k: int) -> float:
     """Clean measurements at which half of the runs succeed; fitted to the reach benchmark."""
-    return d * (1.25 + 0.16 * k**0.9 * min(d, 2 * k) ** 0.25 / (1 + (k / (4 * d)) ** 0.6)) + 1
+    return d * (1 + 0.5 * (k - 0.4) * (d - 0.9) / (d + 17)) + 3
 
 
 def _step_seconds(d: int, k: int, n: int) -> float:
@@ -88,7 +97,7 @@ def _step_seconds(d: int, k: int, n: int) -> float:
 def _balanced(problem: Problem) -> tuple[Floats, LeastSquares]:
     """Row weights that give every row about the same spread, and the directions so weighted."""
     frame: Frame = problem.derived(make_frame)
-    lengths = (frame.directions**2).sum(axis=1)
+    lengths = frame.fit.squared_lengths
     typical = frame.spread**2 * lengths / lengths.mean()
     # A few values say little about their row's spread, so it is drawn towards what the length predicts.
     variances = ((frame.values**2).sum(axis=1) + typical) / frame.k + frame.noise**2
@@ -99,26 +108,40 @@ def _balanced(problem: Problem) -> tuple[Floats, LeastSquares]:
 @kernel
 def _iterate(
     iterate: Floats, basis: Floats, values: Floats, steps: int, relaxation: float, pull: float
-) -> Floats:
-    """Advance `iterate` in place, and return its last shadow in the column space."""
+) -> tuple[Floats, int]:
+    """Advance `iterate` in place. Returns its shadow in the column space, and the steps taken."""
     n, k = iterate.shape
-    arranged, reflected, shadow = np.empty((n, k)), np.empty((n, k)), np.empty((n, k))
-    coordinates, scratch = np.empty((basis.shape[1], k)), np.empty((3, k + 1), np.int64)
-    for _ in range(steps):
+    arranged, shadow, scratch = np.empty((n, k)), np.empty((n, k)), np.empty((3, k + 1), np.int64)
+    # Rows sum to zero, so the last column follows from the others. For two points that halves the work.
+    reflected, projected = np.empty((k - 1, n)), np.empty((k - 1, n))
+    coordinates, first_gap = np.empty((k - 1, basis.shape[1])), 0.0
+    for step in range(steps):
         if k <= _COUNTED:
             _arrange_by_counting(iterate, values, arranged)
         else:
             _arrange_by_buckets(iterate, values, arranged, scratch)
         for i in range(n):
-            for j in range(k):
-                reflected[i, j] = 2 * arranged[i, j] - iterate[i, j]
-        np.dot(basis.T, reflected, coordinates)
-        np.dot(basis, coordinates, shadow)
+            for j in range(k - 1):
+                reflected[j, i] = arranged[i, j] + (arranged[i, j] - iterate[i, j]) * (pull < 1)
+        if k == 2:
+            np.dot(reflected[0], basis, coordinates[0])
+            np.dot(basis, coordinates[0], projected[0])
+        else:
+            np.dot(reflected, basis, coordinates)
+            np.dot(coordinates, basis.T, projected)
+        gap = size = 0.0
         for i in range(n):
+            rest = 0.0
             for j in range(k):
-                moved = iterate[i, j] + relaxation * (shadow[i, j] - arranged[i, j])
-                iterate[i, j] = moved + pull * (shadow[i, j] - moved)
-    return shadow
+                shadow[i, j] = near = projected[j, i] if j < k - 1 else rest
+                rest -= near
+                gap, size = gap + (near - arranged[i, j]) ** 2, size + near * near
+                moved = iterate[i, j] + relaxation * (near - arranged[i, j])
+                iterate[i, j] = moved + pull * (near - moved)
+        first_gap = first_gap or gap
+        if gap < min(_MET * size, 0.05 * first_gap):
+            return shadow, step + 1
+    return shadow, steps
 
 
 @inlined

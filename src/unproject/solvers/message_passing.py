@@ -35,10 +35,11 @@ class MessagePassing:
         if refusal := refusal_of_search(shape):
             return Assessment(refusal=refusal)
         d, k, n = shape.d, shape.k, shape.n
-        needed = d * (0.52 * k + 0.12 + 0.006 * (k - 2) ** 2)
+        # Past eight points the average over permutations is approximate, which costs most of the reach.
+        needed = d * (1.17 + 0.28 * (k - 2) + 0.055 * (k - 2) ** 2 if k <= 8 else 3 * k) + 1.2 * k**2
         steps = 15 + 25 * min(needed / n, 1.5) ** 2
         seconds = 3e-4 + 1.5e-10 * d * d * (n + 2 * d) + steps * _step_seconds(d, k, n)
-        chance = 0.98 * reach(shape, needed, 0.012 + 0.45 / math.sqrt(d))
+        chance = 0.98 * reach(shape, needed, 0.08 + 0.7 / math.sqrt(d))
         return Assessment(seconds, 8.0 * n * (10 * k + 3 * d) + 32.0 * d * d, chance)
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
@@ -84,4 +85,6 @@ def _spectrum(problem: Problem) -> tuple[Floats, Floats, Floats]:
 
 
 def _step_seconds(d: int, k: int, n: int) -> float:
-    return 6e-5 + n * (6e-8 + 1.2e-9 * d + 1e-10 * d * k + 1.5e-8 * k * min(k, 30))
+    return 6e-5 + n * (
+        6e-8 + 1.2e-9 * d + 1e-10 * d * k + 1.5e-8 * k * min(k, 30) + 3e-9 * min(k, 8) * 2 ** min(k, 8)
+    )
