@@ -149,7 +149,7 @@ def batch(rng, folder, quick):
     table = Table(
         "A batch from file to file",
         f"{count:,} events of 5 hits on three strip planes, noise given, from a CSV of "
-        f"{(folder / 'events.csv').stat().st_size / 1e6:.0f} MB to a CSV. Memory is summed over all processes.",
+        f"{(folder / 'events.csv').stat().st_size / 1e6:.0f} MB to a CSV. Memory is summed over processes.",
         [
             "--jobs",
             "Time",

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import math
+import multiprocessing
 import os
 import shutil
 import signal
@@ -16,6 +18,8 @@ from command import COMMAND, run_fixture  # noqa: F401
 
 import unproject
 from unproject.cli import _batch
+from unproject.cli._workers import share_out
+from unproject.io import _source
 
 SIMULATE = "simulate -d 2 -k 3 -n 4 --design angles --noise 0.001 --missing 0.05 -o . --events"
 RECOVER = "recover directions.csv values.csv --noise 0.001"
@@ -129,8 +133,8 @@ def test_bad_options_leave_no_files(run, batch):
     assert not list(Path().glob("out*"))
 
 
-def test_a_killed_run_resumes_on_more_cores(run):
-    run(f"{SIMULATE} 6000")
+def test_a_killed_run_resumes(run):
+    run(f"{SIMULATE} 1500")
     whole = run(f"{RECOVER} --jobs 1").out
     with subprocess.Popen(
         [*COMMAND, *f"{RECOVER} -o out.csv --jobs 1".split()], stderr=subprocess.DEVNULL
@@ -144,10 +148,41 @@ def test_a_killed_run_resumes_on_more_cores(run):
     assert Path("out.csv").read_text() == whole
 
 
-def test_a_cluster_gives_the_same_file(run, batch):
+@pytest.mark.parametrize("quick", [0, math.inf])
+def test_segments_and_cores_do_not_change_the_file(run, interrupt, monkeypatch, quick):
+    whole = run(f"{RECOVER} --json").out
+    interrupt(f"{RECOVER} -o out.json")
+    monkeypatch.setattr(_source, "BLOCK", 700)
+    monkeypatch.setattr(_batch, "_QUICK_SEGMENT", quick)
+    run(f"{RECOVER} -o out.json --resume --jobs 2")
+    assert Path("out.json").read_text() == whole
+
+
+def tagged(item):
+    if item == 40 and multiprocessing.parent_process():
+        os._exit(1)
+    time.sleep(0.01)
+    return item, os.getpid()
+
+
+def test_work_is_shared_in_order_and_survives_a_lost_worker():
+    seen = set()
+    # Keep going until another process has joined in. The last items then kill it.
+    items = itertools.chain(itertools.takewhile(lambda _: len(seen) < 2, range(100, 3000)), [40] * 20)
+    sent, kept = itertools.tee(items)
+    for (item, process), expected in zip(share_out(tagged, sent, 2, None), kept, strict=True):
+        seen.add(process)
+        assert item == expected
+    assert len(seen) == 2
+
+
+def test_a_cluster_gives_the_same_file(run, batch, monkeypatch):
     from distributed import LocalCluster
 
+    whole = run(RECOVER).out
+    monkeypatch.setattr(_source, "BLOCK", 700)
+    monkeypatch.setattr(_batch, "_QUICK_SEGMENT", math.inf)
     with LocalCluster(
         n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
-        assert run(f"{RECOVER} --scheduler {cluster.scheduler_address}").out == run(RECOVER).out
+        assert run(f"{RECOVER} --scheduler {cluster.scheduler_address}").out == whole

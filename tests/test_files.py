@@ -39,6 +39,14 @@ def views(numbers):
     return [view[~np.isnan(view)].tolist() for view in numbers.floats]
 
 
+def each_event(events, skip=0):
+    found = []
+    for segment in events.segments(skip):
+        assert segment.first + segment.skip == skip + len(found)
+        found += events.reader.read(segment)
+    return found
+
+
 def test_long_form_matches_views_by_name():
     found = read(PLANES, "Value,VIEW,charge\n5,U,9\n1,X,9\n6, U ,9\nnan,Y,9\n")
     assert np.array_equal(found.directions.floats, W)
@@ -95,11 +103,15 @@ def test_events_come_whole_whatever_the_order_of_rows_and_the_blocks(monkeypatch
     events = read(PLANES, text).values
     assert events.count == len(expected)
     for skip in (0, len(expected) // 2):
-        assert [(name, views(found)) for name, found in events.read(skip)] == list(expected.items())[skip:]
+        assert [(name, views(found)) for name, found in each_event(events, skip)] == list(expected.items())[
+            skip:
+        ]
 
 
 def test_events_with_a_row_for_each_measurement():
-    found = dict(read("1,0\n0,1\n", "event,y1,y2\na,1,2\na,3,4\nb,5,x\nb,7,8\nc,1,\nc,2,3\n").values.read())
+    found = dict(
+        each_event(read("1,0\n0,1\n", "event,y1,y2\na,1,2\na,3,4\nb,5,x\nb,7,8\nc,1,\nc,2,3\n").values)
+    )
     assert (views(found["a"]), views(found["c"])) == ([[1, 2], [3, 4]], [[1], [2, 3]])
     assert "line 4, column 3" in str(found["b"])
 

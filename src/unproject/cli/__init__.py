@@ -7,6 +7,8 @@ asked for is imported, and it leaves the numerical libraries until `run`.
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import os
 import re
 import signal
@@ -49,6 +51,11 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if arguments is None:
+        # The process is ours. Searching Numba's many objects for garbage, as they are imported and again
+        # at exit, would be a third of a small job's time.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         with _terminate_like_interrupt():
             status = _run(list(sys.argv[1:] if arguments is None else arguments))

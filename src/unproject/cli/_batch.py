@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import hashlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from unproject import __version__
 from unproject._batch import stream_many
-from unproject._context import Progress
+from unproject._context import CLOCK, Progress, count_jobs
 from unproject._display import counted
 from unproject._errors import InputError, import_extra
 from unproject._numbers import as_numbers
 from unproject._result import Status
 from unproject.cli._report import Report
 from unproject.cli._terminal import DOUBTFUL, ProgressBar, say
+from unproject.cli._workers import share_out
 from unproject.io import Events, Measurements
-from unproject.io._batch_output import BatchFormat, BatchWriter, grow_batch, stream_batch
+from unproject.io._batch_output import BatchFormat, BatchWriter, Written, grow_batch, stream_batch
 from unproject.io._cells import shown
+from unproject.io._events import EventReader, Segment
 from unproject.io._whole import is_stream
 
 _REASONS_SHOWN = 5
 _CONNECT_SECONDS = 10
+_QUICK_SEGMENT = 2.0
+"""Seconds. Above this, reading and writing are a few percent of a segment's time."""
 
 
 def run_batch(measurements: Measurements, settings: dict[str, Any], report: Report) -> int:
@@ -56,23 +62,65 @@ def _solve(
     measurements: Measurements, settings: dict[str, Any], writer: BatchWriter, bar: ProgressBar
 ) -> None:
     events: Events = measurements.values
-    names: deque[str] = deque()
+    solver = _Solver(measurements.directions, settings, events.reader, writer.form)
+    with closing(_outcomes(solver, events.segments(writer.done))) as outcomes:
+        for written in outcomes:
+            for name, reason in written.invalid[: max(_REASONS_SHOWN - writer.statuses[Status.INVALID], 0)]:
+                say(f"event {shown(name)} is invalid: {reason}")
+            writer.add(written)
+            bar(Progress("events", writer.done, events.count))
 
-    def values() -> Iterator[Any]:
-        for name, event in events.read(writer.done):
-            names.append(name)
-            yield event
 
-    with closing(
-        stream_many(measurements.directions, values(), **settings, progress=None, first_event=writer.done)
-    ) as results:
-        for result in results:
-            name = names.popleft()
-            writer.add(writer.form.event(name, result), result.status)
-            if result.status == Status.INVALID and writer.statuses[Status.INVALID] <= _REASONS_SHOWN:
-                say(f"event {shown(name)} is invalid: {result.message}")
-            if bar.shown:
-                bar(Progress("events", writer.done, events.count))
+@dataclass(frozen=True)
+class _Solver:
+    """Takes segments of the input to lines of the output."""
+
+    directions: Any
+    settings: dict[str, Any]
+    reader: EventReader
+    form: BatchFormat
+
+    def __call__(self, segment: Segment) -> Written:
+        """One whole segment, on one core."""
+        names, values = zip(*self.reader.read(segment), strict=True)
+        first = segment.first + segment.skip
+        results = list(stream_many(self.directions, values, **self.settings, first_event=first))
+        return self.form.events(first, names, results)
+
+    def singly(self, first: int, segments: Iterable[Segment]) -> Iterator[Written]:
+        """Each event as soon as it is solved. The workers only solve."""
+        names: deque[str] = deque()
+
+        def values() -> Iterator[Any]:
+            for name, event in chain.from_iterable(map(self.reader.read, segments)):
+                names.append(name)
+                yield event
+
+        with closing(stream_many(self.directions, values(), **self.settings, first_event=first)) as results:
+            for number, result in enumerate(results, first):
+                yield self.form.events(number, [names.popleft()], [result])
+
+
+def _outcomes(solver: _Solver, segments: Iterator[Segment]) -> Generator[Written, None, None]:
+    """Quick events cost as much to read and write as to solve, so workers take whole segments of them.
+
+    Slow events go singly, which keeps every core busy and leaves little to lose in an interruption.
+    """
+    seconds = 0.0
+    for trial in segments:
+        began = CLOCK.now()
+        yield from solver.singly(trial.first + trial.skip, [trial])
+        seconds = CLOCK.now() - began
+        if not trial.skip:  # What a resumed run leaves of a segment is too little to judge by.
+            break
+    if (following := next(segments, None)) is None:
+        return
+    rest, settings = chain([following], segments), solver.settings
+    if seconds > _QUICK_SEGMENT:
+        yield from solver.singly(following.first, rest)
+    else:
+        alone = replace(solver, settings=settings | {"n_jobs": 1, "client": None})
+        yield from share_out(alone, rest, count_jobs(settings["n_jobs"]), settings["client"])
 
 
 def _open_output(

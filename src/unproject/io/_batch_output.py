@@ -28,6 +28,16 @@ from unproject.io._whole import check_output, keep_mode, write_whole
 
 
 @dataclass(frozen=True)
+class Written:
+    """Consecutive events, as the file will hold them."""
+
+    text: bytes
+    statuses: Counter[str]
+    invalid: list[tuple[str, str]]
+    """The name of each malformed event, and what is wrong with it."""
+
+
+@dataclass(frozen=True)
 class BatchFormat:
     """CSV with a row for each point, or JSON with a line for each event."""
 
@@ -44,15 +54,22 @@ class BatchFormat:
     def closing(self) -> bytes:
         return b"]}\n" if self.as_json else b""
 
-    def event(self, name: str, result: Result) -> bytes:
+    def events(self, first: int, names: Sequence[str], results: Sequence[Result]) -> Written:
+        """Spell out consecutive events, of which the first has this number."""
+        pairs = list(zip(names, results, strict=True))
+        text = "".join([self._event(number, *pair) for number, pair in enumerate(pairs, first)])
+        invalid = [(name, result.message) for name, result in pairs if result.status is Status.INVALID]
+        return Written(text.encode(), Counter([result.status for result in results]), invalid)
+
+    def _event(self, number: int, name: str, result: Result) -> str:
         if self.as_json:
-            return json_line({"event": name, **event_record(result)}).encode()
-        cell, status = text_cell(name), result.status.value
-        lines = point_lines(result) or ["," * (self.d - 1)]
-        marks = result.reliable.tolist() or [False]
-        return "".join(
-            [f"{cell},{line},{status},{mark:d}\n" for line, mark in zip(lines, marks, strict=True)]
-        ).encode()
+            return "," * (number > 0) + json_line({"event": name, **event_record(result)})
+        start, middle = f"{text_cell(name)},", f",{result.status},"
+        if not len(result.points):
+            return f"{start}{',' * (self.d - 1)}{middle}0\n"
+        ends = f"{middle}0\n", f"{middle}1\n"
+        rows = zip(point_lines(result), result.reliable.tolist(), strict=True)
+        return "".join([start + line + ends[reliable] for line, reliable in rows])
 
     def identify(self, line: bytes) -> tuple[Any, str]:
         """The event and the status on a line. Raises ValueError or LookupError if it is damaged."""
@@ -68,14 +85,16 @@ class BatchWriter:
     file: BinaryIO
     form: BatchFormat
     statuses: Counter[str] = field(default_factory=Counter)
-    done: int = 0
     partial: Path | None = None
 
-    def add(self, text: bytes, status: str) -> None:
-        self.file.write(b"," + text if self.form.as_json and self.done else text)
+    def add(self, written: Written) -> None:
+        self.file.write(written.text)
         self.file.flush()
-        self.statuses[status] += 1
-        self.done += 1
+        self.statuses += written.statuses
+
+    @property
+    def done(self) -> int:
+        return self.statuses.total()
 
 
 @contextmanager
@@ -169,7 +188,6 @@ def _after_whole_events(file: BinaryIO, form: BatchFormat) -> BatchWriter:
             break
         if last is not None and event != last:
             writer.statuses[last[1]] += 1
-            writer.done += 1
             start = position
         last, position = event, position + len(line)
     file.seek(start)

@@ -1,7 +1,12 @@
-"""Streams the events of a table that has an `event` column."""
+"""Streams the events of a table that has an `event` column.
+
+The table is cut into segments of whole events. A segment is still text, so that the worker that solves it
+can also be the one to parse it.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -14,72 +19,52 @@ from unproject._limits import memory_budget
 from unproject._numbers import Numbers
 from unproject._types import Ints, Objects
 from unproject.io._cells import label
+from unproject.io._layout import Layout
 from unproject.io._long import LongForm, number_labels
-from unproject.io._table import Table, TableFile, join
+from unproject.io._table import Table, TableFile, parse
 
-_REGROUPED_ROWS = 1 << 16
+_REGROUPED_EVENTS = 2000
 _GROWTH = 16
 """Bytes of memory for each byte of a long-form table that is held whole."""
+_TOP = 2048
+"""Characters that usually reach past the first event of a piece of text."""
+
+Event = tuple[str, Numbers | InputError]
+"""An event's name, with its values or with what is wrong with them."""
 
 
 @dataclass(frozen=True)
-class Events:
-    """A batch. Its rows stay in the file until they are asked for."""
+class Segment:
+    first: int
+    """The number of its first event."""
+    rows: tuple[int, str] | Table
+    """Text with the number of its first line, or rows that are parsed already."""
+    skip: int = 0
+    """Events at its start that are not wanted."""
 
-    file: TableFile
+
+@dataclass(frozen=True)
+class EventReader:
+    """All that it takes to read a segment, on any machine."""
+
+    source: str
+    layout: Layout
     column: int
     form: LongForm | list[int]
     """The long form, or else the columns of values, with a row for each measurement."""
-    count: int = 0
-    scattered: bool = False
-    """Whether the rows of some event stand apart. The table is then held whole, to bring them together."""
+    exact: bool
 
-    def surveyed(self) -> Events:
-        """Go once through the events' names. Streaming a scattered event would solve it in halves."""
-        hashes, last = [], None
-        for cells in self.file.cells(self.column):
-            names = _runs(cells)[1]
-            fresh = names[1:] if names[:1] == [last] else names
-            hashes.append(np.fromiter(map(hash, fresh), np.int64, len(fresh)))
-            last = names[-1] if names else last
-        runs = np.sort(np.concatenate(hashes))
-        count = 1 + int(np.count_nonzero(np.diff(runs)))
-        if count < len(runs) and _GROWTH * self.file.source.size > memory_budget():
-            raise InputError(f"{self.file.source.name} is too large to regroup; sort its rows by event")
-        return replace(self, count=count, scattered=count < len(runs))
+    def read(self, segment: Segment) -> list[Event]:
+        table = segment.rows if isinstance(segment.rows, Table) else self.parse(*segment.rows)
+        starts, names = _runs(table.texts[self.column])
+        gather = self.form.gather if isinstance(self.form, LongForm) else self._gather_rows
+        return list(zip(names, gather(table, starts), strict=True))[segment.skip :]
 
-    def read(self, skip: int = 0) -> Iterator[tuple[str, Numbers | InputError]]:
-        """Each event's name with its values, or with what is wrong with them, after the first `skip`."""
-        for table, starts, names in self._whole_events():
-            if skip < len(names):
-                yield from list(zip(names, self._gather(table, starts), strict=True))[skip:]
-            skip = max(skip - len(names), 0)
+    def parse(self, line: int, text: str) -> Table:
+        return parse(text, line, self.source, self.layout, exact=self.exact)
 
-    def _whole_events(self) -> Iterator[tuple[Table, Ints, list[str]]]:
-        held: list[Table] = []
-        for block in self._blocks():
-            starts, names = _runs(block.texts[self.column])
-            if len(names) > 1:
-                table = join([*held, block.take(np.s_[: starts[-1]])])
-                yield table, *_runs(table.texts[self.column])
-                held = []
-            held.append(block.take(np.s_[starts[-1] :]))
-        table = join(held)
-        yield table, *_runs(table.texts[self.column])
-
-    def _blocks(self) -> Iterator[Table]:
-        if not self.scattered:
-            yield from self.file.blocks(exact=self.file.small)
-            return
-        table = self.file.read()
-        order = np.argsort(number_labels(table.texts[self.column])[1], kind="stable")
-        for start in range(0, len(order), _REGROUPED_ROWS):
-            yield table.take(order[start : start + _REGROUPED_ROWS])
-
-    def _gather(self, table: Table, starts: Ints) -> Iterator[Numbers | InputError]:
-        if isinstance(self.form, LongForm):
-            yield from self.form.gather(table, starts)
-            return
+    def _gather_rows(self, table: Table, starts: Ints) -> Iterator[Numbers | InputError]:
+        assert isinstance(self.form, list)
         numbers = table.numbers(self.form)
         errors = {
             int(np.searchsorted(starts, row, "right")) - 1: error for row, error in table.errors(self.form)
@@ -87,11 +72,98 @@ class Events:
         for i, (start, end) in enumerate(pairwise([*starts.tolist(), len(table)])):
             yield errors.get(i) or numbers.map(itemgetter(slice(start, end)))
 
+    def names(self, line: int, text: str) -> list[str]:
+        """The name of each run of rows in the text."""
+        # Matching a run at a time is several times faster than parsing, and this pass is not shared out.
+        if self.layout.delimiter != " " and not any(mark in text for mark in '"#%`'):
+            cell, edge = f"[^{self.layout.delimiter}\\n]*+", self.layout.delimiter
+            before = f"{cell}{edge}" * self.column
+            end = f"(?:{edge}.*+)?+\\n"
+            found = re.findall(f"{before}({cell}){end}(?:{before}\\1{end}|\\n)*+|.++\\n?", text.lstrip("\n"))
+            if all(names := _runs(np.array(found, dtype=object))[1]):
+                return names
+        table = self.parse(line, text)
+        starts, names = _runs(table.texts[self.column])
+        if "" in names:
+            line = table.lines[starts[names.index("")]]
+            raise table.error(line, self.column, "the cell is empty; fill it on every row")
+        return names
+
+    def split_first_run(self, line: int, text: str) -> tuple[str, int, str]:
+        """The first run of rows, and the rest with the number of its first line. There must be a rest."""
+        top = text[: text.find("\n", _TOP) + 1]
+        for part in (top, text) if '"' not in top else (text,):
+            table = self.parse(line, part)
+            if len(starts := _runs(table.texts[self.column])[0]) > 1:
+                break
+        cut = int(table.lines[starts[1]])
+        rest = text.split("\n", cut - line)[-1]
+        return text[: len(text) - len(rest)], cut, rest
+
+
+@dataclass(frozen=True)
+class Events:
+    """A batch. Its rows stay in the file until they are asked for."""
+
+    file: TableFile
+    reader: EventReader
+    count: int
+    cuts: list[int | None] | None
+    """For each piece of the file, the number of its second event, if it has one. None if the rows of some
+    event stand apart: the table is then held whole, to bring them together."""
+
+    @classmethod
+    def survey(cls, file: TableFile, column: int, form: LongForm | list[int]) -> Events:
+        """Go once through the events' names. Streaming a scattered event would solve it in halves."""
+        reader = EventReader(file.source.name, file.layout, column, form, file.small)
+        hashes, cuts, runs, last = [], list[int | None](), 0, None
+        for piece in file.pieces():
+            names = reader.names(*piece)
+            fresh = names[1:] if names[:1] == [last] else names
+            hashes.append(np.fromiter(map(hash, fresh), np.int64, len(fresh)))
+            runs += len(fresh)
+            cuts.append(runs - len(names) + 1 if len(names) > 1 else None)
+            last = names[-1] if names else last
+        count = 1 + int(np.count_nonzero(np.diff(np.sort(np.concatenate(hashes)))))
+        if count < runs and _GROWTH * file.source.size > memory_budget():
+            raise InputError(f"{file.source.name} is too large to regroup; sort its rows by event")
+        return cls(file, reader, count, cuts if count == runs else None)
+
+    def segments(self, skip: int = 0) -> Iterator[Segment]:
+        """The events after the first `skip`."""
+        segments = self._regrouped() if self.cuts is None else self._cut(self.cuts)
+        segment = next(segments)
+        while segment.first < self.count:
+            following = next(segments, Segment(self.count, (0, "")))
+            if following.first > skip:
+                yield replace(segment, skip=max(skip - segment.first, 0))
+            segment = following
+
+    def _cut(self, cuts: list[int | None]) -> Iterator[Segment]:
+        first, start, held = 0, self.file.layout.first_line, list[str]()
+        for (line, text), number in zip(self.file.pieces(), cuts, strict=False):
+            if number is not None and number > 1:  # The first event is no segment by itself.
+                top, cut, text = self.reader.split_first_run(line, text)
+                yield Segment(first, (start, "".join([*held, top])))
+                first, start, held = number, cut, []
+            held.append(text)
+        yield Segment(first, (start, "".join(held)))
+
+    def _regrouped(self) -> Iterator[Segment]:
+        table = self.file.read()
+        event = number_labels(table.texts[self.reader.column])[1]
+        order = np.argsort(event, kind="stable")
+        firsts = range(0, self.count, _REGROUPED_EVENTS)
+        for first, rows in zip(
+            firsts, np.split(order, np.searchsorted(event[order], firsts[1:])), strict=True
+        ):
+            yield Segment(first, table.take(rows))
+
 
 def _runs(cells: Objects) -> tuple[Ints, list[str]]:
     """Where each run of equal names starts, and the names."""
     starts = _changes(cells)
-    names = np.array([label(cell) for cell in cells[starts].tolist()], dtype=object)
+    names = np.array(list(map(label, cells[starts].tolist())), dtype=object)
     distinct = _changes(names)
     return starts[distinct], names[distinct].tolist()
 

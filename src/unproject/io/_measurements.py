@@ -227,7 +227,7 @@ def _values(values: Any, found: Measurements, directions_path: str, name: str) -
     if isinstance(values, TableFile) and (column := table.find("event")) is not None:
         if name != "values":
             raise InputError(f"{table.source} has an event column, and only recover takes a batch")
-        return Events(values, column, form).surveyed()
+        return Events.survey(values, column, form)
     if isinstance(form, LongForm):
         numbers = next(form.gather(table, np.zeros(1, np.intp)))
         if isinstance(numbers, InputError):

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from unproject._errors import InputError
 
 WORKBOOKS = (".xlsx", ".xlsm")
-BLOCK = 1 << 20
+BLOCK = 1 << 19
 """Characters parsed at a time: enough to hide the cost of a call, and little beside the arrays."""
 MAX_PIPED = 1 << 30
 """Bytes taken from a pipe, which must be held in memory because it cannot be read twice."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -127,22 +126,6 @@ class TableFile:
         for line, text in self.pieces():
             if len(block := parse(text, line, self.source.name, self.layout, exact=exact)):
                 yield block
-
-    def cells(self, column: int) -> Iterator[Objects]:
-        """One text column, in pieces, much faster than `blocks` gives it."""
-        for line, text in self.pieces():
-            if not any(mark in text for mark in '"#%`') and text.isascii() and text.strip():
-                with suppress(ValueError):
-                    cells = np.loadtxt(
-                        text.split("\n"), object, usecols=column, ndmin=1, **_options(self.layout)
-                    )
-                    if all(map(str.strip, set(cells.tolist()))):
-                        yield cells
-                        continue
-            block = parse(text, line, self.source.name, self.layout)
-            for row in np.flatnonzero([not cell.strip() for cell in block.texts[column]]):
-                raise block.error(block.lines[row], column, "the cell is empty; fill it on every row")
-            yield block.texts[column]
 
     def read(self, *, digits: bool = True) -> Table:
         """The whole table. Without `digits`, only the nearest floats are sure to be kept."""
