@@ -114,6 +114,12 @@ def test_a_very_tight_line_is_kept():
     assert fit(table, response).sigma_ == pytest.approx([1e-5, 1], rel=0.2)
 
 
+def test_tight_lines_over_whole_numbers_are_not_taken_for_rounding():
+    rng, x = np.random.default_rng(0), np.arange(100.0)
+    response = np.where(rng.random(100) < 0.5, x, 500 + 2 * x) + 1e-5 * rng.standard_normal(100)
+    assert fit(x[:, None], response).sigma_ == pytest.approx([1e-5, 1e-5], rel=0.3)
+
+
 def test_a_rare_component_in_many_rows():
     table, response, lines, _ = draw(40_000, 8, 3, 0.1, weights=[0.6, 0.396, 0.004])
     assert matching_error(lines_of(fit(table, response, 3)), lines) < 0.02
@@ -144,6 +150,10 @@ def test_standard_errors_match_the_curvature_of_the_likelihood(shared):
     errors = np.column_stack([model.intercept_stderr_, model.coef_stderr_]).ravel()
     ours = np.r_[errors, model.sigma_stderr_[:count], model.weights_stderr_[0]]
     assert ours == pytest.approx(np.sqrt(np.diag(np.linalg.inv(curvature))), rel=1e-3)
+
+
+def test_bic_is_not_fooled_by_lucky_rows_in_a_small_table():
+    assert [fit(*draw(120, 4, 2, 0.05, seed)[:2], "auto").n_components_ for seed in range(6)] == [2] * 6
 
 
 def test_predictions_membership_and_names():

@@ -12,6 +12,7 @@ from unproject._errors import InputError, import_extra
 from unproject._mixture import fit_mixture
 from unproject._mixture.summary import Summary, summarise
 from unproject._numbers import check_range
+from unproject._numerics.blas import serial_blas
 from unproject._types import Floats
 
 import_extra("sklearn", "sklearn")
@@ -77,14 +78,15 @@ class MixedLinearRegression(RegressorMixin, BaseEstimator):
         seed = self.random_state
         context = make_context(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
         table, response = self._read(X, y, reset=True)
-        mixture = self._mixture = fit_mixture(
-            table,
-            response,
-            self.n_components,
-            context,
-            max_components=self.max_components,
-            **switches,
-        )
+        with serial_blas():
+            mixture = self._mixture = fit_mixture(
+                table,
+                response,
+                self.n_components,
+                context,
+                max_components=self.max_components,
+                **switches,
+            )
         self._response = "y" if getattr(y, "name", None) is None else str(y.name)
         estimates, errors = mixture.estimates, mixture.stderr
         self.coef_, self.coef_stderr_ = estimates.coef, errors.coef

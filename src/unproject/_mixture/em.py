@@ -22,7 +22,7 @@ _RIDGE = 1e-10
 """Damps each step, not its fixed point, so that a feature which a component never sees does no harm."""
 _MAX_PRODUCTS = 4_000_000
 _LONGEST_LEAP = 30.0
-_TIGHT = math.log(4)
+TIGHT = math.log(4)
 """A component this much tighter than the others must show that it is more than a lucky subset."""
 
 
@@ -90,7 +90,7 @@ def cycle(sample: Sample, batch: Floats) -> tuple[Floats, Floats]:
     first, start = step(sample, batch, sample.shared)
     second, plain = step(sample, first, sample.shared)
     move, bend = first - batch, second - 2 * first + batch
-    lengths, bends = np.linalg.norm([move, bend], axis=(2, 3), keepdims=True)
+    lengths, bends = (np.sqrt((part**2).sum(axis=(1, 2), keepdims=True)) for part in (move, bend))
     reach = np.clip(lengths / np.maximum(bends, 1e-300), 1, _LONGEST_LEAP)
     leap = batch + 2 * reach * move + reach**2 * bend
     # Past these limits a leap would overflow, and could only be refused.
@@ -110,7 +110,7 @@ def climb(
         batch[active], gains = cycle(sample, batch[active])
         if not len(active := active[gains > tolerance]):
             break
-    return batch, ~np.isin(np.arange(len(batch)), active)
+    return batch, np.bincount(active, minlength=len(batch)) == 0
 
 
 def score(sample: Sample, batch: Floats) -> Floats:
@@ -129,12 +129,13 @@ def score(sample: Sample, batch: Floats) -> Floats:
     tightness = np.vecdot(others, levels[:, None, :] - levels[:, :, None]) / np.maximum(
         others.sum(axis=2), 1e-300
     )
-    if (tight := sound & (tightness > _TIGHT)).any():
+    if (tight := sound & (tightness > TIGHT)).any():
         # What the likelihood loses without the component, against the log of the number of such tight
         # lines that could have been tried: Laplace's approximation to the Bayes factor.
         loss = -np.log(np.maximum(1 - shares[tight], 1e-16)) @ sample.distinct
         loss += rows * np.log(np.maximum(1 - held[tight] / rows, 1e-16))
-        sound[tight] = loss > sample.q * (tightness[tight] + np.log(held[tight]) / 2) + math.log(rows)
+        narrowing = np.maximum(tightness, -levels)[tight] + np.log(held[tight]) / 2
+        sound[tight] = loss > sample.q * narrowing + math.log(rows)
     return np.where(sound.all(axis=1), scores, -np.inf)
 
 

@@ -11,13 +11,12 @@ import numpy as np
 from unproject._context import Context
 from unproject._errors import InputError
 from unproject._limits import memory_budget
-from unproject._mixture.em import LEVEL, WEIGHT
+from unproject._mixture.em import LEVEL, TIGHT, WEIGHT
 from unproject._mixture.model import Mixture, Parameters
 from unproject._mixture.sample import SPARE_ROWS, Sample, Units, make_sample
 from unproject._mixture.search import Optimum, best_mixture
 from unproject._mixture.uncertainty import covariance
 from unproject._numbers import as_count
-from unproject._numerics.blas import serial_blas
 from unproject._types import Floats
 
 MAX_COMPONENTS = 50
@@ -40,20 +39,20 @@ def fit_mixture(
     """Fit k components, or "auto", to a finite `table`, shape (n, p), and `response`, shape (n,).
 
     Where the rows cannot support k components, the result has fewer and its `shortfall` says why. With
-    `insist`, too few rows for k are an error instead.
+    `insist`, too few rows for k are an error instead. Callers hold BLAS to one thread: the matrices
+    are small, and a seed then gives one answer on any machine's cores.
     """
     automatic = isinstance(k, str) and k == "auto"
     name = "max_components" if automatic else 'the number of components, unless it is "auto",'
     wanted = as_count(max_components if automatic else k, name, most=MAX_COMPONENTS)
     _check(table, response, wanted)
-    with serial_blas():
-        sample, units = make_sample(table, response, fit_intercept, shared_variance)
-        most = min(wanted, _room(sample))
-        if insist and not automatic and most < wanted:
-            raise InputError(_too_few_rows(sample, wanted))
-        optima = _each_k(sample, most, context) if automatic else _largest_k(sample, most, context)
-        best = min(optima, key=lambda optimum: _penalised(sample, optimum))
-        mixture = _in_units(sample, units, best, optima)
+    sample, units = make_sample(table, response, fit_intercept, shared_variance)
+    most = min(wanted, _room(sample))
+    if insist and not automatic and most < wanted:
+        raise InputError(_too_few_rows(sample, wanted))
+    optima = _each_k(sample, most, context) if automatic else _largest_k(sample, most, context)
+    best = min(optima, key=lambda optimum: _penalised(sample, optimum))
+    mixture = _in_units(sample, units, best, optima)
     if automatic or mixture.k == wanted:
         return mixture
     return replace(mixture, shortfall=_shortfall(sample, mixture, wanted))
@@ -110,7 +109,7 @@ def _shortfall(sample: Sample, mixture: Mixture, wanted: int) -> str:
         return _too_few_rows(sample, wanted)
     if mixture.exact:
         return f"the data does not hold {wanted} components: every row is fitted exactly by {mixture.k}"
-    return f"the data does not hold {wanted} components: in every fit found, one collapsed onto a few rows"
+    return f"the data does not hold {wanted} components: one always collapsed onto a few rows or outliers"
 
 
 def _count_parameters(sample: Sample, k: int) -> int:
@@ -118,11 +117,19 @@ def _count_parameters(sample: Sample, k: int) -> int:
 
 
 def _penalised(sample: Sample, optimum: Optimum) -> float:
-    return _count_parameters(sample, len(optimum.mixture)) * math.log(sample.n) - 2 * optimum.score
+    """BIC, with Hurvich and Tsai's small-sample term for each tight component.
+
+    The term vanishes as a component gains rows. Without it, BIC rewards lines through a few lucky rows.
+    """
+    levels = optimum.mixture[:, LEVEL]
+    tight = optimum.mixture[levels < levels.max() - TIGHT]
+    spare = np.maximum(sample.n * np.exp(tight[:, WEIGHT]) - sample.q - 2, 0.5)
+    return _bic(sample, 1.0, optimum) + float(np.sum(2 * (sample.q + 1) * (sample.q + 2) / spare))
 
 
-def _bic(sample: Sample, units: Units, optimum: Optimum) -> float:
-    return _penalised(sample, optimum) + 2 * sample.n * math.log(units.scale)
+def _bic(sample: Sample, scale: float, optimum: Optimum) -> float:
+    log_likelihood = optimum.score - sample.n * math.log(scale)
+    return _count_parameters(sample, len(optimum.mixture)) * math.log(sample.n) - 2 * log_likelihood
 
 
 def _in_units(sample: Sample, units: Units, best: Optimum, optima: list[Optimum]) -> Mixture:
@@ -141,7 +148,7 @@ def _in_units(sample: Sample, units: Units, best: Optimum, optima: list[Optimum]
         redundant=units.redundant,
         exact=best.exact,
         converged=best.converged,
-        bic_by_k={len(optimum.mixture): _bic(sample, units, optimum) for optimum in optima},
+        bic_by_k={len(optimum.mixture): _bic(sample, units.scale, optimum) for optimum in optima},
     )
 
 

@@ -9,11 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from unproject._errors import InputError
-from unproject._numerics.frame import CLEAN, EPSILON
 from unproject._types import Bools, Floats, Ints
 
 SPARE_ROWS = 3
 """A component holds at least this many more rows than there are features."""
+_ROUNDING = 2.0**-48
+"""The relative error of a sum of products in float64, with room to spare: 16 units in the last place."""
 _COLLINEAR = 1e-9
 """A column is redundant if the earlier ones leave less than this share of its spread."""
 _FINEST_GRID = 1e-7
@@ -91,7 +92,7 @@ def make_sample(table: Floats, response: Floats, intercept: bool, shared: bool) 
     base += features @ (response - base @ features) / n
     left = response - base @ features
     terms = np.abs(matrix[1:] @ base) @ np.abs(table).max(axis=0)
-    rounding = CLEAN * EPSILON * max(float(np.abs(response).max()), float(terms)) or EPSILON
+    rounding = _ROUNDING * max(float(np.abs(response).max()), float(terms)) or _ROUNDING
     scale = max(float(np.linalg.norm(left)) / math.sqrt(n), rounding)
     floor = max(rounding, _grid_step(response) / math.sqrt(12))
     distinct = _distinct(table.T, response)
@@ -104,7 +105,7 @@ def make_sample(table: Floats, response: Floats, intercept: bool, shared: bool) 
 def _independent_columns(centred: Floats, lengths: Floats) -> tuple[Ints, Floats]:
     """The columns that add to those before them, and the triangle of their QR factorisation."""
     triangle = _triangle(centred)
-    tolerances = _COLLINEAR * np.linalg.norm(triangle, axis=0) + CLEAN * EPSILON * lengths
+    tolerances = _COLLINEAR * np.linalg.norm(triangle, axis=0) + _ROUNDING * lengths
     kept = np.arange(centred.shape[1])
     while len(weak := np.flatnonzero(np.abs(np.diag(triangle)) <= tolerances[kept])):
         kept, triangle = np.delete(kept, weak[0]), _triangle(np.delete(triangle, weak[0], axis=1))
@@ -133,6 +134,16 @@ def _grid_step(values: Floats) -> float:
     while step > _FINEST_GRID * gaps.sum():
         remainders = np.abs(gaps - step * np.rint(gaps / step))
         if not (off := remainders > 1e-3 * step).any():
-            return float(step)
+            # Values only near a grid, such as a tight line over whole numbers, were not rounded to it.
+            counts = np.rint(gaps / step)
+            step = gaps.sum() / counts.sum()
+            return float(step) if np.abs(gaps - step * counts).max() <= _storage_error(values) else 0.0
         step = remainders[off].min()
     return 0.0
+
+
+def _storage_error(values: Floats) -> float:
+    """How far a difference of two values may be off, through their format alone."""
+    mantissas = np.frexp(values)[0]
+    was_float32 = np.array_equal(mantissas.astype(np.float32), mantissas)
+    return float(np.abs(values).max()) * (2.0**-22 if was_float32 else _ROUNDING)

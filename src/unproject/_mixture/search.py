@@ -1,8 +1,9 @@
 """The search for the best mixture of k components.
 
-1. Race a batch of starts on a subsample, dropping the worse half every few steps.
-2. Repeat, in turn with variations of the best mixture so far and with fresh starts, until several fresh
-   starts agree and no variation helps, or until many rounds bring nothing.
+1. Race a batch of starts on a subsample, dropping the worse half every few steps. Stop if two agree
+   on well-separated components with Gaussian residuals.
+2. Otherwise repeat, in turn with variations of the best mixture so far and with fresh starts, until several
+   fresh starts agree and no variation helps, or until many rounds bring nothing.
 3. Finish the best few on all the rows.
 """
 
@@ -25,9 +26,18 @@ _SUBSAMPLE_GROWTH = (1, 6)
 _ROUND_WORK = 250_000
 """Rows times components in a round's first step, for few features. It takes about a millisecond."""
 _LEAST_STARTS, _MOST_STARTS = 12, 96
+_OPENING_STARTS = 7
+_PURE = 0.85
+"""The mean membership of a component's own rows. Two components that share one line have about a half."""
+_ALIKE = math.log(3)
+"""A component much wider than another may be several lines taken as one."""
+_CLEAR_ROWS = 15
+"""Rows for each coefficient, below which a component's residuals say too little about their shape."""
 _FINALISTS = 4
 _SAME = 0.05
 """Log-likelihoods this close count as one optimum."""
+_PROGRESS = 1.0
+"""A round that gains less has found nothing that a likelihood-ratio test could tell from the best so far."""
 _CONTENDER = 10.0
 """A mixture this far behind on a subsample is still finished on all the rows, where it may win."""
 _PATIENCE, _MOST_ROUNDS = 6, 24
@@ -74,8 +84,11 @@ def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Optimum | None, conte
     """The best few distinct optima of all the rounds."""
     work = sample.n * k * (1 + sample.q**2 / 400)
     count = int(np.clip(_ROUND_WORK / work, _LEAST_STARTS, _MOST_STARTS))
-    found: list[Optimum] = []
-    fresh_scores: list[float] = []
+    opening = np.concatenate([seeds, starts.fresh_starts(sample, k, _OPENING_STARTS, context.rng)])
+    found = sorted(_race(sample, opening, context), key=_score, reverse=True)
+    fresh_scores = [optimum.score for optimum in found]
+    if len(found) > 1 and found[1].score > found[0].score - _SAME and _is_clear(sample, found[0].mixture):
+        return found[:1]
     stale = 0
     for turn in range(_MOST_ROUNDS):
         context.report(f"{k} components", turn, None)
@@ -85,13 +98,13 @@ def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Optimum | None, conte
             batch = starts.varied_starts(sample, parent.mixture, k, count, context.rng)
         else:
             batch = starts.fresh_starts(sample, k, count, context.rng)
-        finalists = _race(sample, np.concatenate([seeds, batch]) if turn == 0 else batch, context)
+        finalists = _race(sample, batch, context)
         fresh_scores += [] if varied else [finalist.score for finalist in finalists]
         found = sorted(found + finalists, key=_score, reverse=True)
         if found and em.finish_exactly(sample, found[0].mixture) is not None:
             return found[:1]
-        stale = 0 if found and found[0].score > top + _SAME else stale + 1
-        agreed = sum(score > top - _SAME for score in fresh_scores) >= 2
+        stale = 0 if found and found[0].score > top + _PROGRESS else stale + 1
+        agreed = sum(score > found[0].score - _SAME for score in fresh_scores) >= 2
         if stale >= _PATIENCE or (varied and stale and agreed):
             break
     scores = np.array([optimum.score for optimum in found])
@@ -117,6 +130,18 @@ def _finish(sample: Sample, mixture: Floats, context: Context) -> Optimum:
         return Optimum(exact, -math.inf)
     mixture = batch[0] if exact is None else exact
     return Optimum(mixture, float(em.score(sample, mixture[None])[0]), bool(converged[0]), exact is not None)
+
+
+def _is_clear(sample: Sample, mixture: Floats) -> bool:
+    """Whether each component has rows of its own, and Gaussian residuals that hide no other line."""
+    if np.ptp(mixture[:, em.LEVEL]) > _ALIKE:
+        return False
+    residuals, shares, _ = em.expect(sample, mixture)
+    masses, squares = shares.sum(axis=1), (residuals * np.exp(-mixture[:, em.LEVEL, None])) ** 2
+    # The kurtosis of m Gaussian numbers is 3, with a variance of 24 / m.
+    surprise = np.abs(np.vecdot(shares, squares**2) / masses - 3) / np.sqrt(24 / masses)
+    pure = np.vecdot(shares, shares) / masses > _PURE
+    return bool((pure & (surprise < 3) & (masses > _CLEAR_ROWS * sample.q)).all())
 
 
 def _has_needless_line(sample: Sample, mixture: Floats) -> bool:

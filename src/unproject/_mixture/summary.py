@@ -54,6 +54,8 @@ def notes(mixture: Mixture, names: Sequence[str]) -> list[str]:
     found = [] if mixture.shortfall is None else [mixture.shortfall]
     if redundant := [name for name, out in zip(names, mixture.redundant, strict=True) if out]:
         found.append(f"constant, or collinear with earlier features, so held at zero: {', '.join(redundant)}")
+    if min(mixture.bic_by_k.values()) < mixture.bic_by_k[mixture.k]:
+        found.append("a fit with a lower BIC was passed over, as its gain rests on components with few rows")
     if mixture.exact:
         found.append("every row lies on a line, so sigma and the likelihood reflect only rounding")
     if not mixture.converged:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-import scipy.linalg
 
 from unproject._mixture import em
 from unproject._mixture.em import LEVEL, WEIGHT
@@ -33,10 +32,10 @@ def covariance(sample: Sample, mixture: Floats) -> Floats:
     # The ridge gives a huge error, rather than none at all, to a slope that its component never sees.
     information[np.diag_indices_from(information)] += 1e-12 * sample.n
     try:
-        inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(information), basis.T)
+        root = np.linalg.solve(np.linalg.cholesky(information), basis.T)
     except np.linalg.LinAlgError:
         return np.full(ties.shape, np.nan)
-    return np.asarray(basis @ inverse).reshape(ties.shape)
+    return np.asarray(root.T @ root).reshape(ties.shape)
 
 
 def _information(sample: Sample, mixture: Floats) -> Floats:
@@ -65,4 +64,5 @@ def _information(sample: Sample, mixture: Floats) -> Floats:
         blocks -= weighted @ scores.mT
         flat = weighted.reshape(k * width, -1)
         cross += flat @ flat.T
-    return np.asarray(scipy.linalg.block_diag(*blocks) + cross)
+    cross.reshape(k, width, k, width)[range(k), :, range(k)] += blocks
+    return cross

@@ -17,7 +17,6 @@ from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-import scipy.linalg
 
 from unproject._context import Context, Deadline
 from unproject._numbers import check_range
@@ -35,6 +34,7 @@ _LEAST_BLOCK_ROWS = 128
 _POWER_RESTARTS = 16
 _POWER_STEPS = 20
 """Power iteration on an orthogonal tensor converges quadratically: about 6 steps without noise."""
+_POWER_SETTLED = 1e-6
 
 
 def second_moment_sum(directions: Floats, values: Floats) -> Floats:
@@ -103,7 +103,7 @@ def whiten(second: Floats, rank: int, least: float = 0.0) -> Whitening | None:
     None unless they are then all positive.
     """
     d = len(second)
-    sizes, vectors = scipy.linalg.eigh(second, subset_by_index=(d - rank, d - 1), check_finite=False)
+    sizes, vectors = (part[..., d - rank :] for part in np.linalg.eigh(second))
     sizes = np.maximum(sizes, least * abs(sizes[-1]))
     if sizes[0] <= d * np.finfo(np.float64).eps * abs(sizes[-1]):
         return None
@@ -138,8 +138,10 @@ def _power_steps(tensor: Floats, vectors: Floats) -> tuple[Floats, Floats]:
         return np.asarray(np.einsum("abl,bl->al", tensor @ columns, columns))
 
     for _ in range(_POWER_STEPS):
-        vectors = apply(vectors)
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=0), np.finfo(np.float64).tiny)
+        before, vectors = vectors, apply(vectors)
+        vectors /= np.sqrt(np.vecdot(vectors.T, vectors.T)) + 1e-300
+        if np.abs(vectors - before).max() < _POWER_SETTLED:
+            break
     return vectors, np.einsum("al,al->l", vectors, apply(vectors))
 
 
@@ -161,3 +163,8 @@ def centred_points(whitening: Whitening, third: Floats, context: Context, *, mix
     sizes, vectors = tensor_power(shifted, context)
     # An eigenvalue is the inverse root of its point's proportion.
     return whitening.back @ (vectors[:m] * sizes if mixture else vectors[:m])
+
+
+def too_many_points(d: int, k: int) -> str | None:
+    """Why `centred_points` cannot give k points in d dimensions, if it cannot."""
+    return f"it needs at most d + 1 = {d + 1} points" if k > d + 1 else None

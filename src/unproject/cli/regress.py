@@ -52,6 +52,7 @@ def _count(text: str) -> int | str:
 
 def run(options: Namespace) -> int:
     import numpy as np
+    from threadpoolctl import threadpool_limits
 
     from unproject._context import make_context
     from unproject._mixture import fit_mixture
@@ -63,7 +64,8 @@ def run(options: Namespace) -> int:
     response = _numbers(columns, options.response, options.table)
     names = _feature_names(columns, options)
     table = np.column_stack([_numbers(columns, name, options.table) for name in names])
-    with ProgressBar() as bar:
+    # Not `serial_blas`, which loads SciPy: that takes longer than most fits.
+    with threadpool_limits(1), ProgressBar() as bar:
         switches = {"fit_intercept": options.intercept, "shared_variance": options.shared_variance}
         mixture = fit_mixture(
             table, response, options.k, make_context(options.seed, progress=bar), insist=True, **switches

@@ -15,7 +15,7 @@ import numpy as np
 from unproject._context import Context
 from unproject._numerics.frame import Frame, make_frame
 from unproject._numerics.lifting import Lifting
-from unproject._numerics.moments import centred_points, whiten
+from unproject._numerics.moments import centred_points, too_many_points, whiten
 from unproject._problem import Problem, Shape
 from unproject._result import Candidate
 from unproject._types import Floats
@@ -42,8 +42,8 @@ class Lifted:
         if not shape.complete:
             return Assessment(refusal=NEEDS_COMPLETE)
         d, k, n = shape.d, shape.k, shape.n
-        if k > d + 1:
-            return Assessment(refusal=f"it needs at most d + 1 = {d + 1} points")
+        if refusal := too_many_points(d, k):
+            return Assessment(refusal=refusal)
         if d > _MAX_DIMENSION:
             return Assessment(refusal=f"it handles at most {_MAX_DIMENSION:,} dimensions")
         if n < _cubic_terms(k):
@@ -105,7 +105,7 @@ def _step_seconds(d: int, n: int) -> float:
 
 
 def _look_seconds(k: int, n: int) -> float:
-    return 1e-3 + 3e-4 * k + 3e-8 * k**4 + 3e-8 * n * _cubic_terms(k)
+    return 1e-3 + 3e-4 * k + 3e-8 * k**4 + 1e-7 * n * _cubic_terms(k)
 
 
 def _chance(shape: Shape) -> float:

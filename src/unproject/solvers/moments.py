@@ -15,7 +15,7 @@ import numpy as np
 
 from unproject._context import Context
 from unproject._numerics.frame import make_frame
-from unproject._numerics.moments import WEAKEST, centred_points, row_sum, whitened_moments
+from unproject._numerics.moments import WEAKEST, centred_points, row_sum, too_many_points, whitened_moments
 from unproject._problem import Problem, Shape
 from unproject._result import Candidate
 from unproject.solvers.base import NEEDS_COMPLETE, Assessment, Step
@@ -29,8 +29,8 @@ class Moments:
         if not shape.complete:
             return Assessment(refusal=NEEDS_COMPLETE)
         d, k, n = shape.d, shape.k, shape.n
-        if k > d + 1:
-            return Assessment(refusal=f"it needs at most d + 1 = {d + 1} points")
+        if refusal := too_many_points(d, k):
+            return Assessment(refusal=refusal)
         return Assessment(_seconds(d, k, n), 8.0 * (3 * d**2 + 4 * k**3), _chance(shape))
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
@@ -53,7 +53,7 @@ class Moments:
 
 def _seconds(d: int, k: int, n: int) -> float:
     """Fitted to runs with d from 10 to 800, k from 2 to 16 and n up to 200,000."""
-    return 3e-4 * k + 3e-8 * k**4 + 5e-11 * d**3 + n * (2e-11 * d**2 + 4e-9 * d + 1e-10 * k**3)
+    return 3e-4 * k + 3e-8 * k**4 + 1.3e-10 * d**3 + n * (2e-11 * d**2 + 4e-9 * d + 1e-10 * k**3)
 
 
 def _chance(shape: Shape) -> float:

@@ -1,0 +1,154 @@
+"""Mixtures of linear regressions beside R's flexmix: speed, and how often the best fit is reached."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import DOCS, Table, duration, outside_data, seeds, timed
+from unproject import MixedLinearRegression, matching_error
+from unproject.io import read_columns
+
+SCRIPT = Path(__file__).with_name("_flexmix.R")
+ABSENT = "not run: needs Rscript and flexmix"
+NOISE = 0.1
+SAME = 0.05
+"""Log-likelihoods this close are one optimum."""
+
+
+def run(rng, quick):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "table.csv"
+        return [*speed(rng, quick, path), published(rng, quick, path), noiseless(rng, quick)]
+
+
+def picture(folder):
+    """Saves the plot of the example in docs/mixtures.md, by running that example."""
+    from unproject.plot import blank_figure, save_picture
+
+    names = {}
+    exec(re.findall(r"```python\n(.*?)```", (DOCS / "mixtures.md").read_text(), flags=re.S)[0], names)
+    save_picture(names["model"].plot(names["X"], names["y"], blank_figure()), str(folder / "mixture.png"))
+
+
+def draw(rng, n, p, k, noise):
+    table, slopes, labels = rng.standard_normal((n, p)), rng.standard_normal((k, p)), rng.integers(k, size=n)
+    return table, np.vecdot(table, slopes[labels]) + noise * rng.standard_normal(n), slopes
+
+
+def save(path, table, response):
+    header = ",".join([*(f"x{i + 1}" for i in range(table.shape[1])), "y"])
+    np.savetxt(path, np.column_stack([table, response]), "%.17g", ",", header=header, comments="")
+
+
+@cache
+def has_flexmix():
+    check = ["Rscript", "-e", "library(flexmix)"]
+    return bool(shutil.which("Rscript")) and not subprocess.run(check, capture_output=True).returncode
+
+
+def flexmix(path, k, classify, starts):
+    """The seconds and the log-likelihood of each start, as two arrays."""
+    command = ["Rscript", SCRIPT, path, str(k), classify, *(str(seed % 2**31) for seed in starts)]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return np.array([line.split() for line in lines], dtype=float).T
+
+
+def regress(path, k):
+    command = [Path(sys.executable).with_name("unproject"), "regress", path, "--response", "y", "-k", str(k)]
+    subprocess.run(command, capture_output=True, check=True)
+
+
+def speed(rng, quick, path):
+    fits = Table(
+        "Mixtures of regressions: the fit",
+        f"Gaussian features and slopes, noise {NOISE}. Our whole fit, with all its starts and its standard "
+        "errors, against one start of flexmix timed inside R, with weighted or hard assignments, whichever "
+        "succeeds more often or else is faster. Medians; in brackets, how many runs came within 1 of the "
+        "best log-likelihood that any reached.",
+        ["rows", "features", "k", "MixedLinearRegression", "flexmix, one start", "ratio"],
+    )
+    commands = Table(
+        "Mixtures of regressions: the command",
+        "The same tables as CSV files, from the start of the process to its end. The R script reads the file "
+        "and runs one start.",
+        ["rows", "features", "k", "unproject regress", "Rscript with flexmix", "ratio"],
+    )
+    sizes = [(200, 1, 2), (2_000, 5, 3), (20_000, 20, 3), (60_000, 10, 4)]
+    for n, p, k in sizes[::2] if quick else sizes:
+        table, response, _ = draw(rng, n, p, k, NOISE)
+        save(path, table, response)
+        starts = seeds(rng, 1 if quick else 3 if n > 50_000 else 5)
+        runs = [timed(MixedLinearRegression(k, random_state=seed).fit, table, response) for seed in starts]
+        ours = np.array([(seconds, model.log_likelihood_) for model, seconds in runs]).T
+        whole = np.median([timed(regress, path, k)[1] for _ in starts[:3]])
+        if not has_flexmix():
+            fits.rows.append([f"{n:,}", p, k, outcome(ours, ours[1].max()), ABSENT, ""])
+            commands.rows.append([f"{n:,}", p, k, duration(whole), ABSENT, ""])
+            continue
+        peers = {classify: flexmix(path, k, classify, starts) for classify in ("weighted", "hard")}
+        best = max(scores.max() for _, scores in [ours, *peers.values()])
+        setting = min(peers, key=lambda way: (-np.sum(peers[way][1] > best - 1), np.median(peers[way][0])))
+        ratio = np.median(peers[setting][0]) / np.median(ours[0])
+        theirs = f"{outcome(peers[setting], best)}, {setting}"
+        fits.rows.append([f"{n:,}", p, k, outcome(ours, best), theirs, f"{ratio:.1f}x"])
+        script = np.median([timed(flexmix, path, k, setting, [seed])[1] for seed in starts[:3]])
+        commands.rows.append([f"{n:,}", p, k, duration(whole), duration(script), f"{script / whole:.1f}x"])
+    return fits, commands
+
+
+def outcome(runs, best):
+    seconds, scores = runs
+    return f"{duration(np.median(seconds))} ({np.sum(scores > best - 1)}/{len(scores)})"
+
+
+def published(rng, quick, path):
+    count, folder = 3 if quick else 20, outside_data()
+    result = Table(
+        "Mixtures of regressions: published data",
+        f"Two components, default settings. Runs of {count} that came within {SAME} of the best "
+        "log-likelihood that mixtools or flexmix reached over many starts, or passed it.",
+        ["data", "their best", "our median", "MixedLinearRegression", "flexmix, one start"],
+    )
+    if folder is None:
+        result.rows.append(["not run: UNPROJECT_DATA does not name a folder", "", "", "", ""])
+        return result
+    for name, known in json.loads((folder / "regression_best_fits.json").read_text()).items():
+        columns, starts = read_columns(folder / f"{name}.csv"), seeds(rng, count)
+        table, response = columns[known["feature"]][:, None], columns[known["response"]]
+        models = [MixedLinearRegression(random_state=seed).fit(table, response) for seed in starts]
+        ours, target = np.array([model.log_likelihood_ for model in models]), known["log_likelihood"]
+        save(path, table, response)
+        theirs = np.sum(flexmix(path, 2, "weighted", starts)[1] > target - SAME) if has_flexmix() else ABSENT
+        result.rows.append(
+            [name, f"{target:.2f}", f"{np.median(ours):.2f}", np.sum(ours > target - SAME), theirs]
+        )
+    return result
+
+
+def noiseless(rng, quick):
+    count = 2 if quick else 20
+    result = Table(
+        "Mixtures of regressions: noiseless data",
+        f"Gaussian features and slopes. Exact means a relative error under 1e-12, over {count} fresh tables.",
+        ["rows", "features", "k", "exact", "median time"],
+    )
+    for n, p, k in [(1500, 50, 3), (750, 50, 3), (2000, 20, 6)]:
+        exact, times = 0, []
+        for seed in seeds(rng, count):
+            table, response, slopes = draw(rng, n, p, k, 0)
+            model, seconds = timed(MixedLinearRegression(k, random_state=seed).fit, table, response)
+            exact += matching_error(model.coef_, slopes) < 1e-12
+            times.append(seconds)
+        result.rows.append([f"{n:,}", p, k, f"{exact}/{count}", duration(np.median(times))])
+    return result
+
+
+if __name__ == "__main__":
+    picture(DOCS / "images")
