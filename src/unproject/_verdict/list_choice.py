@@ -13,7 +13,7 @@ from unproject._result import Result
 from unproject._types import Bools, Floats, Ints
 
 _MOST_DIMENSIONS, _MOST_VIEWS = 4, 16
-_CLEAN = 1e-5
+_CLEAN = 1e-6
 """Noise below this share of the spread leaves too few ghosts to matter."""
 _APART = 0.05
 """Points times noise, over the spread, below which a view's values seldom run together."""

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import chdtri
 
 from unproject._numerics.tracking import exchange
 from unproject._numerics.tracking.assign import share
+from unproject._numerics.tracking.choose import SOLVED_DOUBT
 from unproject._numerics.tracking.fit import least_squares
 from unproject._numerics.tracking.grow import FINEST
 from unproject._numerics.tracking.model import SURE, estimate_noise, spare
@@ -18,12 +20,16 @@ from unproject._numerics.tracking.pursuit import SIGNIFICANT, Findings
 from unproject._numerics.tracking.tracks import Tracks
 from unproject._types import Bools, Floats, Ints
 
-_DOUBT = 0.01
-"""The probability of being elsewhere, or nowhere, that a reliable point may have."""
-_OVERLOOKED = 0.05
+_DOUBT = 0.15
+"""The odds of being elsewhere, or nowhere, that a reliable point may have. Nearly all have far less."""
+_DOUBT_IF_FAULTY = 0.02
+"""The same where values are missed or stray, since the odds then rest on rates that are only estimated."""
+_OVERLOOKED = 0.02
 """The expected number of further points that a solved event may have."""
 _CROWDED = 0.5
 """A point is not resolved if more than this share of its values has another within two deviations."""
+_ROOMY = 0.1
+"""Values times noise, over the spread, at which a tenth of scattered points' values would be that close."""
 _WRONG_NOISE = 1.3
 """The stated noise may fall short of the misfit by this factor, beyond what chance allows."""
 
@@ -63,9 +69,11 @@ def weigh(findings: Findings, k: int | None, estimated: Bools) -> Evidence:
     pack, points = findings.model.pack, findings.points
     size, event = pack.size, points.event
     shown = estimate_noise(pack, points, findings.model.noise)
-    crowding = _crowding(findings)
+    significance = findings.model.significance(points)
+    closeness = _closeness(findings)
+    crowding = np.where(_merely_aligned(findings, closeness > _CROWDED / 2), 0.0, closeness)
     surplus = _beyond(points, findings.scores, k)
-    reliable = _established(findings, crowding)
+    reliable = _established(findings, crowding, significance)
     too_many = points.by_event(reliable & surplus, size) > 0
     reliable &= ~surplus
 
@@ -75,9 +83,9 @@ def weigh(findings: Findings, k: int | None, estimated: Bools) -> Evidence:
     whole = points.by_event(points.hits, size) >= 0.9 * pack.totals
     tests = {
         Reason.NOTHING: found == 0,
-        Reason.CHANCE: ~_beyond_chance(findings),
+        Reason.CHANCE: ~_beyond_chance(findings, significance),
         Reason.NOISE: _misfits(findings),
-        Reason.RIVAL: rivalled & whole & (points.by_event(crowding > _CROWDED, size) * ~clean == 0),
+        Reason.RIVAL: rivalled & whole & (points.by_event(crowding - _CROWDED, size) < 0),
         Reason.UNRESOLVED: sure == 0,
         Reason.TOO_MANY: too_many,
         Reason.TOO_FEW: found < (k or 0),
@@ -87,7 +95,7 @@ def weigh(findings: Findings, k: int | None, estimated: Bools) -> Evidence:
     reasons = np.select(list(tests.values()), list(tests), Reason.SOLVED)
     reliable &= reasons[event] > Reason.NOISE
     reported = ~surplus & (reliable | ~estimated[event] | (reasons[event] == Reason.RIVAL))
-    return _polish(findings, reported, reliable, crowding, reasons, shown)
+    return _polish(findings, reported, reliable, closeness, reasons, shown)
 
 
 def _beyond(points: Tracks, scores: Floats, k: int | None) -> Bools:
@@ -99,32 +107,55 @@ def _beyond(points: Tracks, scores: Floats, k: int | None) -> Bools:
     return surplus
 
 
-def _crowding(findings: Findings) -> Floats:
+def _closeness(findings: Findings) -> Floats:
     """The share of each point's values that have another within two deviations. Exact ties do no harm."""
     pack, noise = findings.model.pack, findings.model.noise
     close = pack.gaps < np.where(noise > FINEST * pack.spread, 2 * noise, 0.0)[pack.event]
     return np.asarray(np.append(close, False)[findings.points.picks].sum(axis=1) / findings.points.hits)
 
 
-def _established(findings: Findings, crowding: Floats) -> Bools:
+def _merely_aligned(findings: Findings, crowded: Bools) -> Bools:
+    """Which crowded points have room around them, and only line up with others, as on a grid."""
+    model, points = findings.model, findings.points
+    pack, geometry = model.pack, model.pack.geometry
+    roomy = pack.counts.max(axis=1) * (model.noise / pack.spread) ** geometry.r < _ROOMY
+    suspects = points.by_event(crowded, pack.size) > points.by_event(None, pack.size) / 2
+    aligned, offsets = np.zeros(len(points), bool), points.offsets(pack.size)
+    for event in np.flatnonzero(roomy & suspects).tolist():
+        rows = slice(offsets[event], offsets[event + 1])
+        apart = KDTree(points.points[rows]).query(points.points[rows], k=2)[0][:, 1]
+        aligned[rows] = apart > 6 * model.noise[event] * math.sqrt(geometry.n * geometry.r / geometry.d)
+    return aligned
+
+
+def _established(findings: Findings, crowding: Floats, significance: Floats) -> Bools:
     model, points, tally = findings.model, findings.points, findings.tally
-    pack, unfinished = model.pack, findings.summary[:, exchange.UNFINISHED]
-    far = np.maximum(
-        tally[:, exchange.FAR] / (1 + tally[:, exchange.NEAR]), np.exp(-np.maximum(findings.scores, -9))
+    pack = model.pack
+    odds = np.maximum(tally[:, exchange.FAR], np.exp(-np.maximum(findings.scores, -9)))
+    perfect = points.by_event(points.hits == pack.geometry.n, pack.size) * pack.geometry.n == pack.totals
+    worst = np.zeros(pack.size)
+    np.maximum.at(worst, points.event, odds)
+    # Solving an event takes more than trusting one point, so its weakest points are held to a stricter bound.
+    sure = (
+        odds < np.clip(0.9 * worst, SOLVED_DOUBT, np.where(perfect, _DOUBT, _DOUBT_IF_FAULTY))[points.event]
     )
-    sure = (far < _DOUBT / (1 - _DOUBT)) & (crowding <= _CROWDED) & (unfinished[points.event] < 2)
+    # Where every rival was listed, only crowding throughout the event is a sign that the noise hides the points.
+    usual = points.by_event(crowding, pack.size) / np.maximum(points.by_event(None, pack.size), 1)
+    sure &= np.where(findings.listed[points.event], usual[points.event], crowding) <= _CROWDED
+    sure &= ~findings.unfinished[points.event]
     if pack.geometry.few_views and not findings.listed.all():
-        # Rivals may be missing from the pool, so a point must stand out from the ghosts of all the values.
+        # Rivals may be missing from the pool, so the point or the whole event must stand far above chance.
         alone = model.scores(points, np.log(pack.counts.ravel()[pack.cell]) + pack.log_density) > SURE
-        sure &= findings.listed[points.event] | alone
+        ample = significance > 2 * SURE * points.by_event(None, pack.size)
+        sure &= (findings.listed | ample)[points.event] | alone
     return np.asarray(sure)
 
 
-def _beyond_chance(findings: Findings) -> Bools:
+def _beyond_chance(findings: Findings, significance: Floats) -> Bools:
     """Whether each event's points fit better than unrelated values would allow."""
     model, points = findings.model, findings.points
     pack, geometry = model.pack, model.pack.geometry
-    significance, found = model.significance(points), points.by_event(None, pack.size)
+    found = points.by_event(None, pack.size)
     if geometry.n * geometry.r == geometry.d:
         # There is nothing to test. Whether the directions leave freedom is asked elsewhere.
         return np.asarray((pack.counts == found[:, None]).all(axis=1))

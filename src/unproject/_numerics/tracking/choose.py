@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,80 +13,125 @@ from unproject._numerics.tracking.propagate import beliefs
 from unproject._numerics.tracking.tracks import Tracks
 from unproject._types import Bools, Floats, Ints
 
+SOLVED_DOUBT = 0.01
+"""The greatest doubt that any point of a solved event may have."""
 _LONGEST = 40
 """Points in one exchange."""
-_MOST_PASSES = 10
-_SHORT_WORK, _LONG_WORK = 20_000, 4_000
-"""Options that may be looked at for each chosen point."""
+_SWEEPS = ((_LONGEST, 0.5, 3_000), (4, exchange.LIMIT, 20_000), (_LONGEST, 3.0, 10_000))
+"""Searches for exchanges: the most points, the limit on cost, and the options looked at per chosen point.
+The first finds gains cheaply. The limits were set on three strip planes with 30 hits, near the most that they
+can resolve."""
+_LAST_SWEEP = (_LONGEST, 6.0, 10_000)
+"""For events that show no doubt so far."""
+_MOST_PASSES = 12
+_RESTARTS, _RESTARTED_TRACKS, _SHAKE = 12, 5_000, 0.7
 _TRACK_SECONDS = 2e-6
 
 
 def tolerance(d: int) -> float:
     """How many standard errors a point may move, in all, and still be the same point."""
-    return math.sqrt(21 + 2 * d)
+    return math.sqrt(32 + 2 * d)
 
 
-@dataclass(frozen=True, eq=False)
 class Choice:
-    chosen: Bools
-    tally: Floats
-    """For each track, what `exchange.explore` adds up."""
-    summary: Floats
-    rival: Ints
-
-
-def choose(
-    pack: Pack, pool: Tracks, scores: Floats, noise: Floats, held: Ints, *, quick: bool = False
-) -> Generator[float, None, Choice]:
     """The tracks of greatest total score that share no value. `held` are the rows chosen before.
 
-    With `quick`, no exchanges are tried.
+    It starts from a guess by belief propagation, which `improve` makes good.
     """
-    size, n = len(pack.values), pack.geometry.n
-    offsets, users = exchange.index_users(pool.picks, size)
-    by_score = np.flatnonzero(scores > 0)
-    by_score = by_score[np.argsort(-scores[by_score], kind="stable")]
-    chosen = _first_choice(pack, pool, scores, by_score, held)
-    points, radius = pool.points / noise[pool.event, None], tolerance(pack.geometry.d)
-    tally, summary = np.zeros((len(pool), 3)), np.zeros((pack.size, 2))
-    rival = np.zeros((pack.size, _LONGEST + 2 * min(n, 16)), np.intp)
-    stale = np.ones(pack.size, bool)
-    for _ in range(0 if quick else _MOST_PASSES):
-        yield len(pool) * _TRACK_SECONDS
-        owner = exchange.admit(np.concatenate([np.flatnonzero(chosen), by_score]), pool.picks, size)
-        chosen = _owners(owner, len(pool))
-        roots = np.flatnonzero(chosen & stale[pool.event])
-        prices, costs = exchange.set_prices(pool.picks, scores, pool.hits, roots, offsets, users)
-        tally[stale[pool.event]], summary[stale], gains = 0.0, (np.inf, 0.0), np.zeros(len(pool), np.intp)
-        counts = np.maximum(pool.by_event(chosen, pack.size), 10).astype(np.intp)
-        for longest, work in ((exchange.SHORT, _SHORT_WORK), (_LONGEST, _LONG_WORK)):
+
+    def __init__(self, pack: Pack, pool: Tracks, scores: Floats, held: Ints) -> None:
+        self._pack, self._pool, self._scores = pack, pool, scores
+        gaining = np.flatnonzero(scores > 0)
+        self._by_score = order = gaining[np.argsort(-scores[gaining], kind="stable")]
+        if pack.geometry.few_views:
+            order = self._by_belief(np.arange(len(pool)), scores)
+        self.chosen: Bools = self._admit(np.concatenate([held[scores[held] > 0], order]))
+        if len(held):
+            self._offer(self._admit(order))
+        self.tally: Floats = np.zeros((len(pool), 3))
+        """For each track, what `exchange.explore` adds up."""
+        self.cheapest: Floats = np.full(pack.size, np.inf)
+        """For each event, the least cost of an exchange that moves a point far. `rival` holds it."""
+        self.rival: Ints = np.zeros((pack.size, _LONGEST + 2 * min(pack.geometry.n, 16)), np.intp)
+        self.unfinished: Bools = np.zeros(pack.size, bool)
+        """The events that have more exchanges than could be looked at."""
+
+    def improve(self, noise: Floats) -> Generator[float, None, None]:
+        """Make every exchange that gains, and tally the others. Yields modelled seconds."""
+        pack, pool = self._pack, self._pool
+        users = exchange.index_users(pool.picks, len(pack.values))
+        points = pool.points / noise[pool.event, None]
+        stale, may_restart = np.ones(pack.size, bool), pool.by_event(None, pack.size) <= _RESTARTED_TRACKS
+        for _ in range(_MOST_PASSES):
+            yield len(pool) * _TRACK_SECONDS
+            stale = self._exchange(stale, points, *users)
+            # So many cheap exchanges are the mark of a poor choice.
+            if (stuck := self.unfinished & may_restart & ~stale & pack.geometry.few_views).any():
+                stale |= self._restart(stuck)
+                may_restart &= ~stuck
+            if not stale.any():
+                break
+        self.unfinished |= stale
+
+    def _exchange(self, events: Bools, points: Floats, offsets: Ints, users: Ints) -> Bools:
+        """Explore the exchanges of these events. Returns those that gained by any."""
+        pack, pool = self._pack, self._pool
+        order = np.concatenate([np.flatnonzero(self.chosen), self._by_score])
+        owner = exchange.admit(order, pool.picks, len(pack.values))
+        self.chosen = _owners(owner, len(pool))
+        roots = np.flatnonzero(self.chosen & events[pool.event])
+        prices, costs = exchange.set_prices(pool.picks, self._scores, pool.hits, roots, offsets, users)
+        self.tally[events[pool.event]], self.cheapest[events], self.unfinished[events] = 0.0, np.inf, False
+        counts = np.maximum(pool.by_event(self.chosen, pack.size), 10).astype(np.intp)
+        # A point that misses views has larger errors, and may move as much further.
+        radii, usual = np.zeros(len(pool)), (pack.geometry.outward**2).sum(axis=1) + 1e-300
+        radii[roots] = tolerance(pack.geometry.d) * np.sqrt((pool.variances[roots] / usual).max(axis=1))
+        gains, gained = np.zeros(len(pool), np.intp), np.zeros(pack.size, bool)
+        for sweep in (*_SWEEPS, _LAST_SWEEP):
+            if sweep is _LAST_SWEEP:
+                roots = roots[self.cheapest[pool.event[roots]] > -math.log(SOLVED_DOUBT)]
+            budgets, tally = sweep[2] * counts, np.zeros_like(self.tally)
             exchange.explore(
-                roots, pool.event, pool.picks, points, owner, offsets, users, prices, costs, radius, longest,
-                work * counts, tally, summary, rival, gains,
+                roots, pool.event, pool.picks, points, owner, offsets, users, prices, costs,
+                radii, *sweep[:2], budgets, tally, self.cheapest, self.rival, gains,
             )  # fmt: skip
-            stale = pool.by_event(gains != 0, pack.size) > 0
-            roots = roots[(~stale & (summary[:, exchange.UNFINISHED] == 0))[pool.event[roots]]]
-        chosen = (chosen | (gains > 0)) & (gains >= 0)
-        if not stale.any():
-            break
-    summary[stale, exchange.UNFINISHED] = 2.0
-    return Choice(chosen, tally, summary, rival)
+            # The sweeps overlap, so their tallies must not be added.
+            np.maximum(self.tally, tally, out=self.tally)
+            gained[pool.event[gains != 0]] = True
+            self.unfinished |= (budgets < 0) & (sweep is not _LAST_SWEEP)
+            roots = roots[~(gained | self.unfinished)[pool.event[roots]]]
+        self.chosen = (self.chosen | (gains > 0)) & (gains >= 0)
+        return gained
 
+    def _restart(self, events: Bools) -> Bools:
+        """Propagate beliefs again under shaken scores. Returns the events that this improves."""
+        event, improved = self._pool.event, np.zeros(len(events), bool)
+        rows = np.flatnonzero(events[event])
+        # Drawn by a track's place within its event, so that no event depends on the others in the pack.
+        places, rng = rows - np.searchsorted(event, event[rows]), np.random.default_rng(0)
+        for _ in range(_RESTARTS):
+            shaken = self._scores[rows] + _SHAKE * rng.standard_normal(_RESTARTED_TRACKS)[places]
+            improved |= self._offer(self._admit(self._by_belief(rows, shaken)))
+        return improved
 
-def _first_choice(pack: Pack, pool: Tracks, scores: Floats, by_score: Ints, held: Ints) -> Bools:
-    """For each event, the better of a fresh greedy choice and the one held, filled up."""
-    size, order = len(pack.values), by_score
-    if pack.geometry.few_views:
-        odds = beliefs(pool.offsets(pack.size), pool.picks, scores, size)
-        order = by_score[np.argsort(-odds[by_score], kind="stable")]
-    fresh = _owners(exchange.admit(order, pool.picks, size), len(pool))
-    if not len(held):
-        return fresh
-    kept = _owners(
-        exchange.admit(np.concatenate([held[scores[held] > 0], order]), pool.picks, size), len(pool)
-    )
-    better = pool.by_event(scores * fresh - scores * kept, pack.size) > 1e-9
-    return np.where(better[pool.event], fresh, kept)
+    def _by_belief(self, rows: Ints, scores: Floats) -> Ints:
+        """Those of the rows that gain anything, the most believed first."""
+        pack, pool = self._pack, self._pool
+        offsets = np.searchsorted(pool.event[rows], np.arange(pack.size + 1))
+        odds = beliefs(offsets, pool.picks[rows], scores, len(pack.values))
+        order = rows[np.argsort(-odds, kind="stable")]
+        return order[self._scores[order] > 0]
+
+    def _admit(self, order: Ints) -> Bools:
+        return _owners(exchange.admit(order, self._pool.picks, len(self._pack.values)), len(self._pool))
+
+    def _offer(self, other: Bools) -> Bools:
+        """Take another choice in the events where it is better, and return those."""
+        better = (
+            self._pool.by_event(self._scores * other - self._scores * self.chosen, self._pack.size) > 1e-9
+        )
+        self.chosen = np.where(better[self._pool.event], other, self.chosen)
+        return better
 
 
 def _owners(owner: Ints, count: int) -> Bools:

@@ -19,16 +19,14 @@ import numpy as np
 from unproject._numerics.jit import kernel
 from unproject._types import Floats, Ints
 
-LIMIT = 8.0
+LIMIT = 7.0
 """Exchanges that cost more than this in log-likelihood add no doubt to speak of."""
-SHORT = 4
-"""Exchanges of up to this many points are sought first, so that no long one can starve them."""
 _BALANCING_SWEEPS = 12
+_SOFTNESS = 0.35
+"""Of the minimum over a value's rivals that balancing evens out."""
 FAR, NEAR, BLUR = range(3)
-"""Columns of the tally: the weight of exchanges that move a point far or barely, and the latter's squares."""
-CHEAPEST, UNFINISHED = range(2)
-"""Columns of the summary: the least cost of moving a point far, and 1 or 2 if long or even short exchanges
-were left unexplored."""
+"""Columns of the tally: the odds on the best exchange that moves a point far; the summed odds on those that
+barely move it; and the same weighted by the squared move."""
 
 
 @kernel
@@ -73,37 +71,40 @@ def set_prices(
     """The price of each value and the cost of each track. Each value's users are put in order of cost."""
     n, size = picks.shape[1], len(offsets) - 2
     prices, costs, pressure = np.empty(size), np.empty(len(scores)), np.empty(n)
+    appeal = np.empty(len(scores))
     for v in range(size):
         prices[v] = 0.0
     for t in chosen:
         for i in range(n):
             if picks[t, i] >= 0:
                 prices[picks[t, i]] = scores[t] / hits[t]
-    for t in range(len(scores)):
-        costs[t] = -scores[t]
-        for i in range(n):
-            costs[t] += prices[picks[t, i]] if picks[t, i] >= 0 else 0.0
-    for _ in range(_BALANCING_SWEEPS):
-        for t in chosen:
+    for sweep in range(_BALANCING_SWEEPS + 1):
+        # Appeal is kept up by products, and worked out afresh now and then in case it left float64's range.
+        for t in range(len(scores) if sweep % 8 == 0 or sweep == _BALANCING_SWEEPS else 0):
+            costs[t] = -scores[t]
+            for i in range(n):
+                costs[t] += prices[picks[t, i]] if picks[t, i] >= 0 else 0.0
+            appeal[t] = math.exp(-costs[t] / _SOFTNESS) if costs[t] > -100 * _SOFTNESS else 1e43
+        for t in chosen[: len(chosen) if sweep < _BALANCING_SWEEPS else 0]:
             mean, rivals = 0.0, 0
             for i in range(n):
                 rivals += offsets[picks[t, i] + 1] - offsets[picks[t, i]] - 1 if picks[t, i] >= 0 else 0
             for i in range(n if rivals else 0):
                 v = picks[t, i]
                 if v >= 0:
-                    total = 1e-9 + math.exp(-prices[v])
+                    total = 1e-9 + (math.exp(-prices[v] / _SOFTNESS) if prices[v] < 20 * _SOFTNESS else 0.0)
                     for e in range(offsets[v], offsets[v + 1]):
-                        if users[e] != t and costs[users[e]] < 20:
-                            total += math.exp(-costs[users[e]]) if costs[users[e]] > -50 else 5e21
-                    pressure[i] = math.log(total)
+                        total += appeal[users[e]] if users[e] != t else 0.0
+                    pressure[i] = math.log(total if total < 1e50 else 1e50)
                     mean += pressure[i] / hits[t]
             for i in range(n if rivals else 0):
                 v = picks[t, i]
                 if v >= 0:
                     step = (pressure[i] - mean) * (1.0 if hits[t] <= 3 else 0.5)
-                    prices[v] += step
+                    prices[v] += _SOFTNESS * step
+                    factor = math.exp(-step)
                     for e in range(offsets[v], offsets[v + 1]):
-                        costs[users[e]] += step
+                        appeal[users[e]] *= factor
     for v in range(size):
         for e in range(offsets[v] + 1, offsets[v + 1]):
             t, at = users[e], e
@@ -125,20 +126,21 @@ def explore(
     users: Ints,
     prices: Floats,
     costs: Floats,
-    radius: float,
+    radii: Floats,
     longest: int,
+    limit: float,
     budgets: Ints,
     tally: Floats,
-    summary: Floats,
+    cheapest: Floats,
     rival: Ints,
     gains: Ints,
 ) -> None:
     """List the exchanges that displace each root and no earlier one. `points` are in units of the noise.
 
-    Exchanges of more than `SHORT` points are tallied if `longest` allows them, else the shorter ones. Those
-    that gain set `gains` to 1 for the tracks that they bring and -1 for those that they displace, and the
-    cheapest far one of each event is written to its row of `rival`, displaced tracks as their complements.
-    Work is taken from each event's entry in `budgets`.
+    An exchange displaces at most `longest` points. Those that gain set `gains` to 1 for the tracks that they
+    bring and -1 for those that they displace. The others add to `tally`, and each event's cheapest far one is
+    written to its row of `rival`: a count, then the tracks, displaced ones as their complements. Work is
+    taken from each event's entry in `budgets`.
     """
     n, d = picks.shape[1], points.shape[1]
     # A value's state is 1 once it is covered anew, and 2 if it is closed to this root.
@@ -153,7 +155,7 @@ def explore(
     marks, spent = np.empty((room, 2), np.intp), np.empty(room)
     for root in roots:
         e = event[root]
-        if gains[root]:
+        if gains[root] or budgets[e] < 0:
             continue
         displaced[0], out[root], gone, count, level, cost, descend = root, 1, 1, 0, 0, 0.0, True
         for i in range(n):
@@ -168,10 +170,10 @@ def explore(
                     w = opened[j]
                     if state[w]:
                         continue
-                    options = 1 if cost + prices[w] < LIMIT else 0
+                    options = 1 if cost + prices[w] < limit else 0
                     for u in range(offsets[w], offsets[w + 1]):
                         t = users[u]
-                        if cost + costs[t] >= LIMIT or options >= fewest:
+                        if cost + costs[t] >= limit or options >= fewest:
                             break
                         blocked = out[t]
                         for i in range(n):
@@ -194,7 +196,7 @@ def explore(
                     for j in range(level):
                         if cover[j] >= 0:
                             gains[cover[j]] = 1
-                elif v < 0 and (gone > SHORT or longest == SHORT):
+                elif v < 0:
                     # 2b. Nothing is open: weigh the exchange against each point that it displaces.
                     weight, far = math.exp(-cost), False
                     for j in range(gone):
@@ -205,15 +207,15 @@ def explore(
                                 for a in range(d):
                                     square += (points[cover[other], a] - points[displaced[j], a]) ** 2
                                 least = square if square < least else least
-                        if least > radius * radius:
-                            tally[displaced[j], FAR] += weight
+                        if least > radii[displaced[j]] ** 2:
+                            tally[displaced[j], FAR] = max(tally[displaced[j], FAR], weight)
                             far = True
                         elif gone <= 2:
                             tally[displaced[j], NEAR] += weight
                             tally[displaced[j], BLUR] += weight * least
                     budgets[e] -= gone * level
-                    if far and cost < summary[e, CHEAPEST] and gone + level < rival.shape[1]:
-                        summary[e, CHEAPEST], rival[e, 0] = cost, gone
+                    if far and cost < cheapest[e] and gone + level < rival.shape[1]:
+                        cheapest[e], rival[e, 0] = cost, gone
                         for j in range(gone):
                             rival[e, 1 + j] = ~displaced[j]
                         for j in range(level):
@@ -239,13 +241,13 @@ def explore(
             while cursor[at] < offsets[v + 1] and not descend:
                 t = users[cursor[at]]
                 cursor[at] += 1
-                blocked = 1 if out[t] or cost + costs[t] >= LIMIT else 0
+                blocked = 1 if out[t] or cost + costs[t] >= limit else 0
                 for i in range(n):
                     blocked |= state[picks[t, i]] if picks[t, i] >= 0 else 0
                 descend = not blocked
             if not descend:
                 cover[at], state[v], cost = -1, 1, cost + prices[v]
-                descend = cost < LIMIT
+                descend = cost < limit
                 continue
             cover[at], cost = t, cost + costs[t]
             for i in range(n):
@@ -264,5 +266,3 @@ def explore(
         for i in range(n):
             if picks[root, i] >= 0:
                 state[picks[root, i]] = 2
-        if budgets[e] < 0:
-            summary[e, UNFINISHED] = 2.0 if longest == SHORT else 1.0

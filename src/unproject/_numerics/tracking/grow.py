@@ -73,6 +73,8 @@ class Effort:
     """The fewest values in a track."""
     sown: Ints
     """How many views supply seeds."""
+    hurried: Bools
+    """Whether to allow no miss until the point is fixed."""
     width: Ints
     extent: float = 1.5
     """The prior's standard deviation, over that of the points."""
@@ -96,6 +98,7 @@ def grow(
     # A value is worth the odds against meeting one there by chance.
     rewards = -pack.log_density[names] - np.log(counts.ravel()[cell]) - geometry.r * np.log(noise)[event]
     allowed = np.minimum(_allowed_misses(effort.miss[:, path.order]), (geometry.n - effort.hits)[:, None])
+    allowed[effort.hurried, : geometry.fixing] = 0
     depth = np.argsort(path.order)[pack.view[names]]
     # Seeds come from the first few views that have values, since a point may be missing from the very first.
     early = np.cumsum(counts[:, path.order] > 0, axis=1)[event, depth] <= effort.sown[event]

@@ -20,7 +20,7 @@ from unproject._types import Bools, Floats
 
 SURE = 4.0
 """A score above which a point may claim a share in another's value."""
-_UNSEEN = 0.3
+UNSEEN = 0.3
 """The count assumed for a kind of fault of which none has been seen."""
 _ODD_POINT = 8.0
 """Minus the log of the chance that an event has a point with far more misses than the rest."""
@@ -164,12 +164,14 @@ def _miss_rates(pack: Pack, count: Floats, missed: Floats) -> Floats:
     forced = np.maximum(count[:, None] - pack.counts, 0)
     working = forced < count[:, None] / 2
     misses = _row_sums(np.where(working, missed, 0.0))
-    pooled = (misses + np.where(misses > 0, 1.0, _UNSEEN)) / (count * working.sum(axis=1) + 10)
+    pooled = (misses + np.where(misses > 0, 1.0, UNSEEN)) / (count * working.sum(axis=1) + 10)
     return np.clip(np.where(working, pooled[:, None], forced / count[:, None]), 1e-9, 0.99)
 
 
 def _stray_density(pack: Pack, strays: Floats) -> Floats:
     """Each view's rate is its own count, drawn towards the event's mean."""
     total = _row_sums(strays)
-    mean = (total + np.where(total > 0, 1.0, _UNSEEN)) / pack.geometry.n
+    # Views with nothing to spare cannot tell a stray from a point, so they have to be taken at their word.
+    unseen = UNSEEN if pack.geometry.n * pack.geometry.r > pack.geometry.d else 1e-6
+    mean = (total + np.where(total > 0, 1.0, unseen)) / pack.geometry.n
     return np.asarray(np.log((strays + 3 * mean[:, None]) / 4).ravel()[pack.cell] + pack.log_density)

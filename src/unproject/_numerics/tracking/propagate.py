@@ -42,8 +42,8 @@ def beliefs(offsets: Ints, picks: Ints, scores: Floats, size: int) -> Floats:
             change = 0.0
             for t in range(first, last):
                 belief = weights[t]
-                if sweep > _PLAIN_SWEEPS:
-                    belief *= odds[t] ** (_REINFORCEMENT * (sweep - _PLAIN_SWEEPS))
+                if sweep > _PLAIN_SWEEPS and odds[t] > 1e-3:
+                    belief *= (1e3 * odds[t]) ** (_REINFORCEMENT * (sweep - _PLAIN_SWEEPS))
                 against = 1.0
                 for i in range(n):
                     if picks[t, i] >= 0:

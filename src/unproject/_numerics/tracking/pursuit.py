@@ -15,9 +15,17 @@ import numpy as np
 from unproject._context import Deadline
 from unproject._numerics.tracking import exchange
 from unproject._numerics.tracking.assign import assign
-from unproject._numerics.tracking.choose import Choice, choose
+from unproject._numerics.tracking.choose import SOLVED_DOUBT, Choice, tolerance
 from unproject._numerics.tracking.grow import FINEST, Effort, grow
-from unproject._numerics.tracking.model import Model, estimate_noise, first_model, next_model, owned, spare
+from unproject._numerics.tracking.model import (
+    UNSEEN,
+    Model,
+    estimate_noise,
+    first_model,
+    next_model,
+    owned,
+    spare,
+)
 from unproject._numerics.tracking.pack import Pack
 from unproject._numerics.tracking.tracks import Tracks, fit_tracks, no_tracks, stack, unite
 from unproject._problem import Problem
@@ -35,7 +43,8 @@ _MOST_ROUNDS = 24
 _BEAM_BUDGET = 3_000_000
 """Seeds times the width of the beam."""
 _WIDEST = 16_384
-_LADDER = (FINEST, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 8e-3, 0.02, 0.05, 0.12)
+_LONG_LIST = 1_000
+_LADDER = (0.0, 1e-11, 1e-8, FINEST, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 8e-3, 0.02, 0.05, 0.12)
 """Noise levels to try, over the spread. A search finds most points from a level within a factor of two."""
 
 
@@ -48,8 +57,8 @@ class Findings:
     scores: Floats
     tally: Floats
     """For each point, what `exchange.explore` adds up."""
-    summary: Floats
-    """For each event, as `exchange.explore` leaves it."""
+    unfinished: Bools
+    """For each event, whether it has more exchanges than could be looked at."""
     rivals: dict[int, Floats]
     """For events that have one, the best set of points that differs from the chosen."""
     listed: Bools
@@ -141,28 +150,27 @@ def _find_noise(pack: Pack, k: int | None) -> Work[Floats]:
     """Climb a ladder of noise levels, and keep the estimate from the most significant fit."""
     best, noise = np.full(pack.size, -np.inf), FINEST * pack.spread
     climbing, share = pack.totals > 0, np.zeros(pack.size)
+    # Only where chance fits abound even at the finest level is it worth starting below that.
+    dense = pack.geometry.fixing * np.log(np.maximum(pack.counts.max(axis=1), 1)) > np.log(0.01 / FINEST)
     for rung in _LADDER:
-        level = rung * pack.spread
+        level = np.maximum(rung * pack.spread, pack.rounding)
         # Beyond this the values run together, and nothing could be told from chance.
         climbing &= pack.counts.max(axis=1) * rung**pack.geometry.r < 1
         climbing &= (best < SIGNIFICANT) | (level < noise * np.where(share > 0.3, 7, 200))
-        if not climbing.any():
-            break
+        if not (trying := climbing & (dense | (rung >= FINEST))).any():
+            continue
         pursuit = _Pursuit(first_model(pack, level, k), k)
-        pursuit.searching = climbing
+        pursuit.searching = trying
         yield from pursuit.extend(0)
-        scores = pursuit.scores()
-        points = pursuit.pool[
-            (yield from choose(pack, pursuit.pool, scores, level, pursuit.held, quick=True)).chosen
-        ]
+        points = pursuit.pool[Choice(pack, pursuit.pool, pursuit.scores(), pursuit.held).chosen]
         points = _refit(pursuit.model, points.event, points.points)
         estimate = estimate_noise(pack, points, level)
         gain = replace(pursuit.model, noise=estimate).significance(points)
         explained = pack.by_event(owned(pack, points)) / np.maximum(pack.totals, 1)
-        better = climbing & (gain > best) & (explained > 0)
+        better = trying & (gain > best) & (explained > 0)
         best[better], share[better] = gain[better], explained[better]
         noise[better] = estimate_noise(pack, points, level, wary=True)[better]
-        climbing = climbing & ~(better & (gain > SIGNIFICANT) & (explained > 0.8) & (estimate < level))
+        climbing = climbing & ~(better & (gain > SIGNIFICANT) & (explained > 0.8) & (estimate <= level))
     return noise
 
 
@@ -179,7 +187,7 @@ class _Pursuit:
         self.width = np.full(size, _WIDEST if self.pack.geometry.few_views else 64)
         self.idle, self.explained = np.zeros(size, np.intp), np.zeros(size)
         self.closed: list[tuple[Tracks, Floats, Floats]] = []
-        self.summary, self.overlooked = np.zeros((size, 2)), np.zeros(size)
+        self.unfinished, self.overlooked = np.zeros(size, bool), np.zeros(size)
         self.rivals: dict[int, Floats] = {}
 
     def run(self, first: int = 0) -> Work[Findings]:
@@ -189,7 +197,8 @@ class _Pursuit:
                 self.searching[:] = False
             yield from self.extend(number)
             scores = self.scores()
-            choice = yield from choose(pack, self.pool, scores, self.model.noise, self.held)
+            choice = Choice(pack, self.pool, scores, self.held)
+            yield from choice.improve(self.model.noise)
             points, closing = self.pool[choice.chosen], self.open & ~self.searching
             if number == 0 and pack.geometry.noise is not None:
                 # A perfect event bears out the first model, and needs no second look.
@@ -208,7 +217,7 @@ class _Pursuit:
             points,
             scores,
             tally,
-            self.summary,
+            self.unfinished,
             self.rivals,
             self.listed,
             self.combed,
@@ -233,7 +242,7 @@ class _Pursuit:
         effort = self._effort(number, pack.by_cell(free))
         tracks, overflow = yield from grow(pack, free, effort, number)
         if number == 0:
-            self.listed = ~overflow & geometry.few_views
+            self.listed = ~overflow & ~effort.hurried & geometry.few_views
         if not self._is_lenient(number):
             self.combed = np.where(self.searching, ~overflow, self.combed)
         self.pool, rows = unite(self.pool, tracks)
@@ -242,6 +251,12 @@ class _Pursuit:
     def _is_lenient(self, number: int) -> bool:
         """Every third round looks for points with far more misses than usual, such as those that merge."""
         return number % 3 == 1 and not self.pack.geometry.few_views
+
+    def _is_hurried(self, counts: Floats) -> Bools:
+        """Vector values are sorted for a route without early misses. After one, every value must be tried."""
+        return np.asarray(
+            (counts.max(axis=1) > _LONG_LIST) & (self.pack.geometry.r > 1) & (counts.min(axis=1) > 0)
+        )
 
     def _effort(self, number: int, counts: Floats) -> Effort:
         pack, geometry, model = self.pack, self.pack.geometry, self.model
@@ -253,17 +268,19 @@ class _Pursuit:
             sown[:] = 3 if number else 1
         elif number == 0:
             even = (pack.counts == model.count[:, None]).all(axis=1)
-            miss[even] = 0.0
+            miss[even], sown[even] = 0.0, 1
         else:
             # Among a few values, even points with none to spare are worth counting.
             sparse = counts.max(axis=1) <= 64
             hits[sparse], miss[sparse] = geometry.fixing, np.maximum(miss[sparse], 0.35)
+        hurried = self._is_hurried(counts) & (miss > 0).any(axis=1)
+        sown[hurried] = 1
         affordable = _BEAM_BUDGET // np.maximum(counts.max(axis=1) * sown, 1).astype(np.intp)
         width = np.minimum(self.width, np.maximum(affordable, 256))
         if self._is_lenient(number):
             width = np.minimum(width, 64)
         self.width = np.where(self.searching & (affordable < self.width) & (number > 0), _WIDEST, self.width)
-        return Effort(model.noise, miss, hits, sown, width, 8.0 if number % 2 else 1.5)
+        return Effort(model.noise, miss, hits, sown, hurried, width, 8.0 if number % 2 else 1.5)
 
     def _learn(self, points: Tracks, number: int) -> None:
         """Refit the points, update the model, and decide which events search on."""
@@ -277,7 +294,8 @@ class _Pursuit:
         explained = pack.by_event(~self.free)
         gained = (explained >= self.explained + geometry.fixing) | (number == 0)
         self.idle, self.explained = np.where(gained, 0, self.idle + 1), np.maximum(explained, self.explained)
-        views = np.count_nonzero(pack.by_cell(self.free), axis=1)
+        counts = pack.by_cell(self.free)
+        views = np.count_nonzero(counts, axis=1)
         exhausted = views < (
             geometry.fixing if geometry.few_views else max(geometry.fixing + 1, geometry.n // 4)
         )
@@ -287,7 +305,7 @@ class _Pursuit:
             self.width[widen] *= 4
             self.idle[widen] = 0
         counted = points.by_event(spare(pack, points) > 0, pack.size) == self.k
-        patience = np.where(counted | geometry.few_views, 1, 3)
+        patience = np.where(counted | (geometry.few_views & ~self._is_hurried(counts)), 1, 3)
         self.searching &= self.open & ~exhausted & (self.idle < patience)
 
     def _close(self, closing: Bools, choice: Choice, scores: Floats) -> None:
@@ -300,19 +318,37 @@ class _Pursuit:
         rows = np.flatnonzero(chosen & closing[pool.event])
         points = pool[rows]
         self.closed.append((points, scores[rows], choice.tally[rows]))
-        self.summary[closing] = choice.summary[closing]
+        for event in np.flatnonzero(closing & choice.unfinished).tolist():
+            self.unfinished[event] = self._has_other_places(event, chosen, scores)
         self.open &= ~closing
-        if (owned_all := np.append(owned(pack, points), False))[:-1].all():
-            spare_tracks = pool[np.empty(0, np.intp)]
-        else:
-            spare_tracks = pool[closing[pool.event] & ~owned_all[pool.picks].any(axis=1)]
-        odds = np.exp(np.minimum(self.model.scores(spare_tracks), 0))
-        self.overlooked += spare_tracks.by_event(odds, pack.size)
+        self.overlooked += self._overlooked(closing, points)
         offsets = points.offsets(pack.size)
-        for event in np.flatnonzero(closing & (choice.summary[:, exchange.CHEAPEST] < np.log(100))).tolist():
+        for event in np.flatnonzero(closing & (choice.cheapest < -np.log(SOLVED_DOUBT))).tolist():
             moves = choice.rival[event, 1 : 1 + choice.rival[event, 0]]
             staying = set(rows[offsets[event] : offsets[event + 1]].tolist()) - set((~moves).tolist())
-            self.rivals[event] = pool.points[[*sorted(staying), *moves[moves >= 0]]]
+            if moves.max() >= 0:
+                self.rivals[event] = pool.points[[*sorted(staying), *moves[moves >= 0]]]
+
+    def _has_other_places(self, event: int, chosen: Bools, scores: Floats) -> bool:
+        """Whether an event's exchanges could move a point. Tied values give countless that cannot."""
+        from scipy.spatial import KDTree
+
+        rows = slice(*np.searchsorted(self.pool.event, [event, event + 1]))
+        places, chosen, scores = self.pool.points[rows] / self.model.noise[event], chosen[rows], scores[rows]
+        tree, radius = KDTree(places[chosen]), tolerance(self.pack.geometry.d)
+        others = places[scores > scores[chosen].min(initial=np.inf) - exchange.LIMIT]
+        return bool((tree.query_ball_point(others, radius, return_length=True) != 1).any())
+
+    def _overlooked(self, events: Bools, points: Tracks) -> Floats:
+        """The expected number of points among the tracks that take only values which these points leave."""
+        pack, pool, taken = self.pack, self.pool, owned(self.pack, points)
+        left = pack.by_event(~taken)
+        tracks = pool[(events & (left > 0))[pool.event]]
+        tracks = tracks[~np.append(taken, False)[tracks.picks].any(axis=1)]
+        # If a track were real, its values would not have counted towards the rate of strays.
+        rarer = np.log((left[tracks.event] + 1) / (left[tracks.event] - tracks.hits + UNSEEN))
+        odds = np.exp(np.minimum(self.model.scores(tracks) + tracks.hits * rarer, 0))
+        return tracks.by_event(odds, pack.size)
 
     def _fill(self, chosen: Bools, scores: Floats) -> Bools:
         """Make up the stated number of points with the best tracks that are left, however doubtful."""
