@@ -30,7 +30,7 @@ def plot_result(result: Result, figure: Any = None) -> Any:
     problem, (k, d) = result.problem, result.points.shape
     panels = figure.subplots(1, 2 if problem is not None and k else 1, squeeze=False)[0]
     magnitudes = problem is not None and _holds_magnitudes(result, problem)
-    if d == 1 or (d > 3 and 0 < k <= _MOST_PROFILES):
+    if d > 3 and 0 < k <= _MOST_PROFILES:
         _draw_profiles(panels[0], result)
     elif k or (d == 2 and problem is not None):
         _draw_plane(panels[0], result)
@@ -49,33 +49,41 @@ def plot_result(result: Result, figure: Any = None) -> Any:
         for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if entries:
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=3, frameon=False)
     figure.suptitle(f"{result.status}: {headline(result)}", fontweight="bold")
     return figure
 
 
 def _draw_plane(axes: Any, result: Result) -> None:
     k, d = result.points.shape
+    points, bars = result.points, _bars(result)
+    if d == 1:  # One above the other, so that their bars do not overlap.
+        points, bars = np.column_stack([points, 1 + np.arange(k)]), np.column_stack([bars, np.zeros(k)])
+        axes.locator_params(axis="y", integer=True, min_n_ticks=1)
     size = 6 if k <= 100 else 3 if k <= 2000 else 1
     for chosen, colour, text in (
         (result.reliable, _RELIABLE, "reliable"),
         (~result.reliable, _DOUBTFUL, "doubtful"),
     ):
         if chosen.any():
-            x, y = result.points[chosen, :2].T
-            dx, dy = _bars(result)[chosen, :2].T
+            x, y = points[chosen, :2].T
+            dx, dy = bars[chosen, :2].T
             style = {"fmt": "o" if text == "reliable" else "D", "color": colour, "ms": size, "elinewidth": 1}
             axes.errorbar(x, y, dy, dx, **style, label=f"{text} point, ±2 standard errors", zorder=3)
-    for other in result.alternatives[:1]:
+    for other in result.alternatives[: int(d > 1)]:
         axes.plot(*other[:, :2].T, "x", color=_OTHER, ms=size + 3, label="another set that fits", zorder=4)
-    axes.set(xlabel="x1", ylabel="x2", title="Points" if d == 2 else f"Points: 2 of {d} coordinates")
+    axes.set(
+        xlabel="x1",
+        ylabel="x2" if d > 1 else "point",
+        title="Points" if d < 3 else f"Points: 2 of {d} coordinates",
+    )
 
 
 def _draw_profiles(axes: Any, result: Result) -> None:
     """Each point as a line through its coordinates."""
     d = result.points.shape[1]
     places = np.arange(1, d + 1)
-    for point, bars, reliable in zip(result.points[:1000], _bars(result), result.reliable, strict=False):
+    for point, bars, reliable in zip(result.points, _bars(result), result.reliable, strict=False):
         style = {
             "ls": "-" if reliable else ":",
             "marker": "o" if reliable else "D",

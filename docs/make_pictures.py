@@ -1,0 +1,63 @@
+"""Draws the manual's pictures that no benchmark makes. Run it as `python docs/make_pictures.py`."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import unproject
+from unproject.plot import blank_figure, save_picture
+
+IMAGES = Path(__file__).parent / "images"
+POINTS = np.array([[0.52, -0.42], [-0.24, 0.67], [-0.46, -0.55], [0.27, 0.68]])
+ANGLES = np.radians([90, 210, 330]) + np.pi / 2
+POINT_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7")
+RADIUS = 1.2
+
+
+def draw_problem():
+    """Points, their shadows, and the points again from the shadows alone."""
+    directions = np.stack([np.cos(ANGLES), np.sin(ANGLES)], axis=1)
+    values = np.sort(directions @ POINTS.T)
+    found = unproject.recover(directions, values).points
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
+    hidden, seen, recovered = figure.subplots(1, 3)
+    for direction, row in zip(directions, values, strict=True):
+        screen = RADIUS * np.array([-direction[1], direction[0]])
+        for axes in (hidden, seen, recovered):
+            axes.plot(*(screen + np.outer([-1, 1], direction)).T, color="0.35", lw=2, solid_capstyle="round")
+        for point, colour in zip(POINTS, POINT_COLOURS, strict=True):
+            shadow = screen + (point @ direction) * direction
+            hidden.plot(*np.transpose([point, shadow]), color=colour, lw=1, alpha=0.6)
+            hidden.plot(*shadow, "o", color=colour, ms=7, mec="white")
+        for shadow in screen + np.outer(row, direction):
+            for axes, alpha in ((seen, 0.8), (recovered, 0.4)):
+                axes.plot(*np.transpose([shadow, shadow - 1.85 * screen]), color="0.55", lw=0.8, alpha=alpha)
+                axes.plot(*shadow, "o", color="0.15", ms=7, mec="white")
+    hidden.scatter(*POINTS.T, s=130, c=POINT_COLOURS, edgecolors="white", zorder=3)
+    nearest = np.linalg.norm(found[:, None] - POINTS, axis=2).argmin(axis=1)
+    recovered.scatter(*found.T, s=130, c=[POINT_COLOURS[i] for i in nearest], edgecolors="white", zorder=3)
+    captions = (
+        ("Hidden points cast shadows", "Each direction gives one value for each point."),
+        ("You see only the shadows", "Nothing says which value came from which point."),
+        ("unproject finds the points", "In 2 dimensions or in hundreds, with a verdict."),
+    )
+    for axes, (title, caption) in zip((hidden, seen, recovered), captions, strict=True):
+        axes.set(xlim=(-1.7, 1.7), ylim=(-1.45, 1.6), aspect="equal")
+        axes.set_axis_off()
+        axes.set_title(title, fontsize=14, fontweight="bold")
+        axes.text(
+            0.5, -0.01, caption, transform=axes.transAxes, ha="center", va="top", fontsize=10, color="0.25"
+        )
+    return figure
+
+
+def draw_result():
+    """What `--plot` shows for five points with missing and stray values."""
+    problem = unproject.simulate(2, 5, 8, design="angles", noise=0.01, missing=0.05, clutter=0.1, rng=3)
+    return unproject.recover(problem.directions, problem.values, noise=0.01).plot(blank_figure())
+
+
+if __name__ == "__main__":
+    save_picture(draw_problem(), str(IMAGES / "problem.png"))
+    save_picture(draw_result(), str(IMAGES / "result.png"))
