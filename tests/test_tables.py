@@ -95,6 +95,7 @@ def test_tables_as_people_save_them_keep_every_digit(tmp_path, form):
         ("w\n1,5\n2,25\n", r"is ambiguous: .* may be one number or two"),
         ('1,2\n3,"4\n5,6\n', r"line 2: a quote"),
         ('1,2\n3,"1"5\n', r"line 2: a quote"),
+        ("1," * 2_000_000, "limit of 1,000,000 cells"),
         ("a,b\n", "has no rows of numbers"),
         ("\n\n", "is empty"),
         ("é,b\n1,2\n".encode("cp1252"), "is not UTF-8"),
@@ -133,6 +134,11 @@ def test_a_decimal_comma_may_end_a_number_as_a_point_may(tmp_path):
         assert exact(read_directions(save(tmp_path, "1,5;2\n3;4,\n" + rest)).directions)[1] == [3, 4]
 
 
+def test_a_column_that_may_be_no_coordinate_is_pointed_out(tmp_path):
+    assert read_directions(save(tmp_path, CLEAN)).notes == []
+    assert "'angle' is read as data" in read_directions(save(tmp_path, with_column("angle", "789"))).notes[0]
+
+
 def test_transposed_values_are_named(tmp_path):
     with pytest.raises(InputError, match=r"table\.csv and .*y: .*values looks transposed"):
         read_measurements(save(tmp_path, "1,0\n0,1\n1,1\n"), save(tmp_path, "1,2,3\n4,5,6\n", "y"))
@@ -152,6 +158,19 @@ def test_remarks_and_long_numbers_far_down_a_large_table(tmp_path, monkeypatch):
     text = "w1,w2,note\n" + "0.1,2,\n" * 400 + f"{ROWS[0][0]},1,checked\n"
     found = exact(read_directions(save(tmp_path, text)).directions)
     assert [found[0][0], found[-1][0], len(found)] == [Decimal("0.1"), Decimal(ROWS[0][0]), 401]
+
+
+@pytest.mark.parametrize("separator", " ;\t,")
+def test_numbers_of_many_thousand_digits(tmp_path, separator):
+    rows = [["0." + "123456789" * 1000] * 2] * 2
+    text = "# A comment.\n" * 5000 + "\n".join(map(separator.join, rows))
+    assert exact(read_directions(save(tmp_path, text)).directions) == exact(rows)
+
+
+@given(st.integers(1, 25), st.integers(0, 25), st.integers(0, 6), st.sampled_from(["", "e-05"]))
+def test_more_than_19_digits_are_noticed(digits, point, zeros, exponent):
+    number = "0" * zeros + "7" * digits
+    assert _table._has_long_numbers(f"1,{number[:point]}.{number[point:]}{exponent}\n", ".") == (digits > 19)
 
 
 def test_a_large_table_of_floats_is_held_as_floats(tmp_path, monkeypatch):

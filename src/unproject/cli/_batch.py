@@ -63,7 +63,7 @@ def _solve(
 ) -> None:
     events: Events = measurements.values
     solver = _Solver(measurements.directions, settings, events.reader, writer.form)
-    with closing(_outcomes(solver, events.segments(writer.done))) as outcomes:
+    with closing(_outcomes(solver, events, writer.done)) as outcomes:
         for written in outcomes:
             for name, reason in written.invalid[: max(_REASONS_SHOWN - writer.statuses[Status.INVALID], 0)]:
                 say(f"event {shown(name)} is invalid: {reason}")
@@ -101,12 +101,12 @@ class _Solver:
                 yield self.form.events(number, [names.popleft()], [result])
 
 
-def _outcomes(solver: _Solver, segments: Iterator[Segment]) -> Generator[Written, None, None]:
+def _outcomes(solver: _Solver, events: Events, skip: int) -> Generator[Written, None, None]:
     """Quick events cost as much to read and write as to solve, so workers take whole segments of them.
 
     Slow events go singly, which keeps every core busy and leaves little to lose in an interruption.
     """
-    seconds = 0.0
+    segments = events.segments(skip)
     for trial in segments:
         began = CLOCK.now()
         yield from solver.singly(trial.first + trial.skip, [trial])
@@ -120,7 +120,10 @@ def _outcomes(solver: _Solver, segments: Iterator[Segment]) -> Generator[Written
         yield from solver.singly(following.first, rest)
     else:
         alone = replace(solver, settings=settings | {"n_jobs": 1, "client": None})
-        yield from share_out(alone, rest, count_jobs(settings["n_jobs"]), settings["client"])
+        left = (events.count - following.first) / (following.first - trial.first)
+        # A process takes about a second to start, so each must have that much to do.
+        jobs = min(count_jobs(settings["n_jobs"]), 1 + int(left * min(seconds, 1.0)))
+        yield from share_out(alone, rest, jobs, settings["client"])
 
 
 def _open_output(

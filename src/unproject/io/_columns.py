@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
@@ -79,7 +80,19 @@ def number_columns(table: Table, notes: list[str], reserved: Sequence[str] = ())
     for column in remarks:
         _check_remarks(table, column, columns)
         notes.append(f"{table.source}: column {column + 1} holds text and is not used")
+    if odd := _odd_names(table, columns):
+        notes.append(f"{table.source}: column {shown(odd[0])} is read as data like the others")
     return columns or [column for column in range(width) if _is_empty(table, column)][:1]
+
+
+def _odd_names(table: Table, columns: Sequence[int]) -> list[str]:
+    """Names such as "angle" among w1, w2, w3, which may not be meant as coordinates or values."""
+    names = [table.name(column) for column in columns] if table.layout.names else []
+    stems = [re.sub("^[yz]$", "x", re.sub("[0-9]+", "0", name.lower())) for name in names]
+    for usual, times in Counter(stems).most_common(1):
+        if times > max(1, len(names) / 2):
+            return [name for name, stem in zip(names, stems, strict=True) if stem != usual]
+    return []
 
 
 def is_index(table: Table, column: int) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from unproject._errors import InputError
+from unproject._limits import MAX_DIGITS
 from unproject.io._cells import MISSING, decimal_mark, is_number, resembles_number, shown
 
 KEYS = ("event", "view")
@@ -109,7 +110,8 @@ def _head_rows(head: Sequence[str], delimiter: str) -> list[Row]:
 
 def _find_delimiter(head: Sequence[str], source: str, one_column: bool) -> str:
     """The separator that leaves the most digits inside well-formed numbers."""
-    sample = [line[:2000] for line in head if line.strip() and not _COMMENT.match(line)][:60]
+    lines = [line for line in head if line.strip() and not _COMMENT.match(line)][:60]
+    sample = [re.sub("[0-9]{30,}", "1" * 30, line[: 2 * MAX_DIGITS + 2000])[:600] for line in lines]
 
     def merit(delimiter: str) -> tuple[int, int]:
         rows = [cells for _, cells in _head_rows(sample, delimiter)]

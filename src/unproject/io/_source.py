@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from unproject._errors import InputError
+from unproject._limits import MAX_POINTS
 
 WORKBOOKS = (".xlsx", ".xlsm")
 BLOCK = 1 << 19
@@ -53,13 +56,22 @@ class Source:
         rest = text.readline(MAX_LINE)
         if len(rest) == MAX_LINE:
             raise InputError(f"{self.name} has a line longer than the limit of {MAX_LINE:,} characters")
+        if len(rest) > MAX_POINTS and max(count(rest, mark) for mark in ",;\t") > MAX_POINTS:
+            raise InputError(f"{self.name} has a row of more than the limit of {MAX_POINTS:,} cells")
         pieces = [chunk, rest]
-        quotes = chunk.count('"') + rest.count('"')
+        quotes = count(chunk, '"') + count(rest, '"')
         # A quoted cell may hold line breaks. The bound stops a stray quote from drawing in the whole file.
         while quotes % 2 and len(pieces) < 1000 and (rest := text.readline(BLOCK)):
             pieces.append(rest)
             quotes += rest.count('"')
         return "".join(pieces)
+
+
+def count(text: str, letter: str) -> int:
+    """`str.count` for an ASCII letter, several times faster on long text."""
+    return (
+        int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord(letter))) if letter in text else 0
+    )
 
 
 def open_source(path: str | os.PathLike[str], sheet: str = "", *, by_name: bool = False) -> Source:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,15 @@ import numpy as np
 from unproject._errors import InputError
 from unproject._limits import MAX_MAGNITUDE, memory_budget
 from unproject._numbers import Numbers, to_float
-from unproject._types import Floats, Ints, Objects
+from unproject._types import Bools, Floats, Ints, Objects
 from unproject.io._cells import MISSING, complaint, plain_number, shown
 from unproject.io._layout import KEYS, Layout, find_layout, split_rows
-from unproject.io._source import Source
+from unproject.io._source import Source, count
 
 _HEAD_LINES = 200
 _EXACT_ENTRIES = 200_000
 """Tables up to this size keep their cells as text. In larger ones only exact solvers could use short
 decimals, and those take a few hundred rows at most."""
-_SHAPES = bytes.maketrans(b"012345678E+", b"999999999e-")
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,9 +105,9 @@ class TableFile:
     def open(cls, source: Source, *, one_column: bool = False, keys: Sequence[str] = KEYS) -> TableFile:
         """Find the layout. The columns named in `keys` are kept as text whatever they hold."""
         text = next(source.chunks(), "")
-        lines = text.split("\n", 20 * _HEAD_LINES)[: 20 * _HEAD_LINES]
-        filled = [i for i, line in enumerate(lines) if line.strip(" \t,;")[:1] not in ("", "#")]
-        head = lines[: filled[_HEAD_LINES]] if len(filled) > _HEAD_LINES else lines
+        lines = text.split("\n")
+        filled = (i for i, line in enumerate(lines) if line.lstrip(" \t,;")[:1] not in ("", "#"))
+        head = lines[: next(islice(filled, _HEAD_LINES, None), None)]
         layout = find_layout(head, source.name, source.delimiter, keys, one_column=one_column)
         body = "\n".join(head[layout.first_line - 1 :])[:20_000]
         entries = len(body.replace(layout.delimiter, " ").split()) * source.size / len(body)
@@ -120,7 +119,7 @@ class TableFile:
         for chunk in self.source.chunks():
             skipped = max(self.layout.first_line - line, 0)
             yield line + skipped, chunk.split("\n", skipped)[-1]
-            line += chunk.count("\n")
+            line += count(chunk, "\n")
 
     def blocks(self, *, exact: bool = False) -> Iterator[Table]:
         for line, text in self.pieces():
@@ -181,24 +180,29 @@ def parse(text: str, first_line: int, source: str, layout: Layout, *, exact: boo
 
 def _has_long_numbers(text: str, mark: str) -> bool:
     """Whether a number may have more digits than the 19 that numpy.savetxt writes, or a vast exponent."""
-    marks = (mark or ".").encode()
-    raw = text.encode()
-    shapes = raw.translate(_SHAPES, marks)
-    if b"e" in shapes and (b"e-9999" in shapes or b"e9999" in shapes):
+    codes = np.frombuffer(text.encode() + b" " * 24, np.uint8)
+    size, digit = len(codes) - 24, codes - np.uint8(ord("0")) < 10
+    long = _starts_run(digit, 20)[:size] | _starts_run(digit | (codes == ord(mark or ".")), 21)[:size]
+    if (long & digit[:size] & (codes[:size] != ord("0"))).any():
         return True
-    digits, start = None, 0
-    while (start := shapes.find(b"9" * 20, start)) >= 0:
-        digits = digits or raw.translate(None, marks)
-        run = re.compile(rb"0*([0-9]*)").match(digits, start)
-        if run is None or len(run[1]) > 19:
-            return True
-        start = run.end()
-    return False
+    if "e" not in text and "E" not in text:
+        return False
+    exponent = codes[:size] | np.uint8(32) == ord("e")
+    return bool((exponent & _starts_run(digit, 4)[2 : size + 2]).any())
+
+
+def _starts_run(flags: Bools, length: int) -> Bools:
+    """Where so many flags in a row begin. Each step doubles the length covered."""
+    covered = 1
+    while covered < length:
+        step = min(covered, length - covered)
+        flags, covered = flags[:-step] & flags[step:], covered + step
+    return flags
 
 
 def _parse_quickly(text: str, first_line: int, source: str, layout: Layout, exact: bool) -> Table | None:
     spaced = layout.delimiter == " "
-    if "#" in text or "%" in text or "`" in text or text.count('"') % 2 or (spaced and not text.isascii()):
+    if "#" in text or "%" in text or "`" in text or count(text, '"') % 2 or (spaced and not text.isascii()):
         return None
     edge = f"[^{layout.delimiter}\n]"
     if '"' in text and re.search(f'"(?<={edge}"){edge}', text):  # numpy.loadtxt would read "1"5 as 15.
