@@ -89,7 +89,8 @@ def what_next(shape: Shape, timed_out: bool) -> str:
     """A sentence on what would bring an unsolved problem within reach."""
     if _solver_for(shape) is not None:
         remedy = "a longer time limit" if timed_out else "another seed"
-        return f"Typical data of this shape is within reach: try {remedy}, or {shape.n // 2 + 1} more measurements."
+        more = shape.n // 2 + 1
+        return f"Typical data of this shape is within reach: try {remedy}, or {more} more measurements."
     n = _least(lambda n: _solver_for(replace(shape, n=n)) is not None, shape.n + 1, _MOST_MEASUREMENTS)
     remedies = [] if n is None else [f"about {n - shape.n} more measurement{'s' * (n > shape.n + 1)}"]
     if math.isfinite(shape.bits):

@@ -61,10 +61,7 @@ def recover_phase(
         problem = Problem(Design(design.numbers, doubled, None, stated), _mirrored(sizes), 2, k_stated=True)
         return solve(problem, replace(context, start=start), method)
 
-    if intensities:
-        pair = _from_intensities(measured, design, attempt)
-    else:
-        pair = attempt(measured, design.noise)
+    pair = _from_intensities(measured, design, attempt) if intensities else attempt(measured, design.noise)
     return insist(_as_signal(pair, design, measured, intensities), strict)
 
 

@@ -130,7 +130,7 @@ def _is_ragged(values: Any) -> bool:
 
 
 def _length(row: Any) -> int:
-    return len(row) if isinstance(row, list | tuple) or getattr(row, "ndim", 0) else -1
+    return len(row) if isinstance(row, list | tuple) or getattr(row, "shape", ()) != () else -1
 
 
 def _pad(rows: Any, r: int) -> Numbers:

@@ -18,9 +18,11 @@ from unproject._numerics.frame import make_frame
 from unproject._plan import Planned, check_method, plan_problem, shape_of
 from unproject._problem import Problem, make_problem
 from unproject._result import Candidate, Result, Status, lexicographic_order, no_points
-from unproject._schedule import Lane, Schedule, better, is_final
-from unproject._verdict.judge import judge, judge_as_lists, judge_unmoved, judged_whole, reconcile
+from unproject._schedule import Lane, Schedule, is_final
+from unproject._tall import as_tall, solve_tall
+from unproject._verdict.judge import hold_to, judge, judge_unmoved, judged_whole, reconcile
 from unproject._verdict.misfit import means_misfit
+from unproject._verdict.uneven import hear_again
 from unproject.solvers import get_solver
 
 _NEARLY_CLEAN = 1e-5
@@ -71,6 +73,10 @@ def recover(
     """
     context = make_context(rng, time_limit, n_jobs, progress)
     method = check_method(method)
+    if getattr(values, "size", None) == 0:
+        raise InputError(f"values is empty: its shape is {values.shape}")
+    if tall := as_tall(directions, values, k, noise, bounds):
+        return insist(solve_tall(tall, context, method, solve), strict)
     problem = make_problem(make_design(directions, noise, bounds), values, k)
     return insist(solve(problem, context, method), strict)
 
@@ -83,18 +89,20 @@ def insist(result: Result, strict: bool) -> Result:
 
 def verify(directions: Any, values: Any, points: Any, noise: Any = None, *, bounds: Any = None) -> Result:
     """Judge points, wherever they came from. The result holds them unmoved, in lexicographic order."""
-    design = make_design(directions, noise, bounds)
-    given = as_numbers(points, "points").floats
-    if given.shape == (design.d,):
-        given = given[None]
-    if given.ndim != 2 or given.shape[1] != design.d or not len(given):
-        raise InputError(
-            f"points must have shape (k, {design.d}) to go with the directions, not {given.shape}"
+    given, context = as_numbers(points, "points").floats, make_context()
+    tall = as_tall(directions, values, None, noise, bounds)
+    problem = None if tall else make_problem(make_design(directions, noise, bounds), values)
+    d = problem.design.d if problem else tall.directions.shape[1] if tall else 0
+    if given.shape[-1:] != (d,) or given.ndim > 2 or not given.size:
+        raise InputError(f"points must have shape (k, {d}) to go with the directions, not {given.shape}")
+    given = given.reshape(-1, d)[lexicographic_order(given.reshape(-1, d))]
+    if tall:
+        return replace(
+            hold_to(solve_tall(tall, replace(context, start=given), "auto", solve), given), method="given"
         )
-    problem = make_problem(design, values)
+    assert problem is not None
     with serial_blas():
-        result = judge_unmoved(problem, given[lexicographic_order(given)], make_context())
-    return replace(result, method="given", problem=problem)
+        return replace(judge_unmoved(problem, given, context), method="given", problem=problem)
 
 
 def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
@@ -108,7 +116,7 @@ def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
         schedule = Schedule(problem, [pair for pair in planned if not pair[0].refusal], context)
         timed_out = False
         try:
-            _search(schedule)
+            _search(schedule, "alternating" if method == "auto" else method)
         except TimeUpError:
             timed_out = True
         result = schedule.best or _nothing(problem, _why_nothing(schedule, planned, timed_out))
@@ -122,13 +130,13 @@ def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
     return replace(result, attempts=schedule.attempts(), timed_out=timed_out, problem=problem)
 
 
-def _search(schedule: Schedule) -> None:
+def _search(schedule: Schedule, method_of_start: str) -> None:
     problem = schedule.problem
     if not schedule.entries:
         return
     if schedule.context.start is not None:
         schedule.best = replace(
-            judge(problem, Candidate(schedule.context.start), schedule.context), method="alternating"
+            judge(problem, Candidate(schedule.context.start), schedule.context), method=method_of_start
         )
     if not is_final(schedule.best):
         schedule.run(_worthwhile(schedule))
@@ -136,11 +144,8 @@ def _search(schedule: Schedule) -> None:
         return
     if schedule.best is not None and schedule.best.status == Status.SOLVED:
         _seek_second_opinions(schedule, schedule.best)
-    elif schedule.best is not None and not is_final(schedule.best):
-        # Rows of equal length may still hold strays in place of missed values.
-        found = judge_as_lists(problem, Candidate(schedule.best.points), schedule.context)
-        if found.status == Status.SOLVED and found.unexplained.mask.any():
-            schedule.best = better(replace(found, method=schedule.best.method), schedule.best)
+    elif schedule.best is not None and schedule.best.status != Status.AMBIGUOUS:
+        schedule.best = hear_again(problem, schedule.best, schedule.context)
 
 
 def _worthwhile(schedule: Schedule) -> float:
@@ -168,6 +173,8 @@ def _seek_second_opinions(schedule: Schedule, held: Result) -> None:
         return
     noise_is_known = frame.stated_noise is not None or frame.noise_dof >= 30
     budget = _SECOND_OPINION + (0 if noise_is_known else schedule.work)
+    if frame.n < 4 * frame.d * frame.k and held.residual * frame.k > 0.5 * frame.spread:
+        budget *= 5  # Few rows with most labels in doubt: where rival fits are commonest.
     if budget < restarting[0].seconds / 2:
         return
     lane = Lane(restarting[0], problem, problem, schedule.context.spawn())

@@ -17,6 +17,7 @@ from unproject._problem import Problem
 from unproject._result import Attempt, Result, Status
 from unproject._types import Floats
 from unproject._verdict.judge import judge
+from unproject._verdict.list_choice import Conclusive
 from unproject.solvers import get_solver
 from unproject.solvers.base import Step
 
@@ -33,14 +34,16 @@ def better(first: Result | None, second: Result | None) -> Result | None:
     return min((each for each in (first, second) if each is not None), key=_shortfall, default=None)
 
 
-def _shortfall(result: Result) -> tuple[int, int, float]:
+def _shortfall(result: Result) -> tuple[int, int, bool, float]:
     residual = math.inf if math.isnan(result.residual) else result.residual
-    return -_STANDING.get(result.status, 0), -int(result.reliable.sum()), residual
+    return -_STANDING.get(result.status, 0), -int(result.reliable.sum()), not is_final(result), residual
 
 
 def is_final(result: Result | None) -> bool:
     """Whether further search would only find the same again."""
-    return result is not None and result.status in (Status.SOLVED, Status.AMBIGUOUS)
+    return result is not None and (
+        result.status in (Status.SOLVED, Status.AMBIGUOUS) or isinstance(result, Conclusive)
+    )
 
 
 @dataclass

@@ -63,7 +63,7 @@ class Pool:
         copies = self._solve(-outside.astype(float), self.demand, deadline)
         return np.repeat(self.offsets, copies, axis=1) if copies[outside].any() else None
 
-    def _load(self, copies: Ints) -> Floats:
+    def _load(self, copies: Ints) -> Ints:
         return np.bincount(self.uses.ravel(), np.repeat(copies, self.uses.shape[1]), len(self.demand))
 
     def _solve(self, costs: Floats, least: Ints | int, deadline: Deadline) -> Ints:

@@ -186,10 +186,10 @@ class Frame:
         """What the centroid leaves of the row means. It is noise alone, whatever the labels."""
         self.spread: float = _rms(self.values) * math.sqrt(self.k / max(self.k - 1, 1))
         self.magnitude: float = max(_rms(weighted), float(np.linalg.norm(self.centroid)))
-        self.rounding: float = EPSILON * self.magnitude
+        self.rounding: float = max(EPSILON * self.magnitude, 1e-140)
         """The misfit that float64 arithmetic alone leaves."""
         self.noise_dof: int = self.fit.spare if _rms(means) > 4 * self.rounding else 0
-        """How many samples of the noise the row means hold: none if the rows came centred, as magnitudes do."""
+        """Samples of the noise in the row means: none if the rows came centred, as magnitudes do."""
 
     @cached_property
     def numbers(self) -> Numbers:
@@ -220,7 +220,7 @@ class Frame:
     def noise(self) -> float:
         """The best guess at the noise before any point is found; never below float64's rounding."""
         shown = self.mean_noise if self.noise_dof else self.written_noise
-        return max(shown if self.stated_noise is None else self.stated_noise, self.rounding, 1e-140)
+        return max(shown if self.stated_noise is None else self.stated_noise, self.rounding)
 
     @cached_property
     def written_noise(self) -> float:

@@ -1,7 +1,7 @@
 """Finds short lattice vectors that satisfy linear equations known to many bits.
 
 Weighting the equations all at once, as Lagarias and Odlyzko do, makes a basis of long integers. Here their
-bits are fed in gradually, so the basis stays small enough to steer in float64. Beside each basis vector stands
+bits are fed in gradually, so the basis stays small enough to steer in float64. Each basis vector carries
 what it leaves of the equations at the current weight; the leading bits have cancelled, so that is small too,
 and feeding it takes only the next digits of the equations. No long integer enters a reduction.
 """
@@ -116,10 +116,10 @@ class Knapsack:
 
     def _exhausted(self) -> bool:
         """Whether the basis ends in vectors so long that every short one has appeared before them."""
-        long = self.profile > math.log2(self.length) + 3
-        return bool(
-            long[-1] and long[long.argmax() :].all() and self.profile[long].min() > math.log2(self.length) + 5
-        )
+        long = self.profile > math.log2(self.length) + 0.7
+        # The short ones must stand well clear, or they are only the dips of an unfinished reduction.
+        first = int(long.argmax())
+        return bool(long[first:].all() and (first == 0 or self.profile[first] > self.profile[first - 1] + 2))
 
     def _digits(self, shift: int) -> Objects:
         """The equations, rounded to multiples of 2**(shift - _GUARD)."""
@@ -153,7 +153,7 @@ class Knapsack:
         self.profile = np.log2(np.abs(np.diag(triangle)) + 1e-300)
 
     def _round(self, step: int, delta: float) -> Generator[float, None, bool]:
-        """Feed `step` bits and reduce. If float64 loses its way, take the step back and feed less at a time."""
+        """Feed `step` bits and reduce. If float64 loses its way, go back and feed less at a time."""
         saved = self._basis.copy(), self.profile
         volume = self.profile.sum() + step * self.m
         self._basis[:, : self.m], self.shift = self._fed(step), self.shift - step
@@ -193,7 +193,7 @@ class Knapsack:
         return swaps
 
     def _tour(self, block: int) -> Iterator[float]:
-        """A BKZ tour, in pieces short enough for one triangle to stay accurate and for deadlines to be met."""
+        """A BKZ tour, in pieces short enough for a triangle to stay accurate and deadlines to be met."""
         place = 0
         while place < self.rank - 1:
             triangle, slots = self._triangle(), np.arange(self.rank)
@@ -209,7 +209,7 @@ class Knapsack:
 
 
 def _aligned(matrix: Any) -> Any:
-    """A copy whose rows are padded with zeros to start on cache lines, which speeds the kernels by a fifth."""
+    """A copy whose rows are padded with zeros to start on cache lines, which speeds up the kernels."""
     rows, width = len(matrix), -(-matrix.shape[1] // 8) * 8
     memory = np.zeros(rows * width + 8, matrix.dtype)
     start = -memory.ctypes.data % 64 // 8

@@ -25,6 +25,7 @@ from unproject._verdict import misfit, rivals
 from unproject._verdict.errors import unit_variances
 from unproject._verdict.evidence import Labelled, log_odds
 from unproject._verdict.freedom import exchange_blocks, find_freedom
+from unproject._verdict.list_choice import Conclusive
 from unproject._verdict.polish import Polished, advantage, labels_are_sure, polish, settle
 from unproject._verdict.precision import Sharpened, grid_noise, sharpen
 from unproject._verdict.separation import confusable, distances
@@ -82,6 +83,7 @@ class _Case:
     deadline: Deadline
     sharpened: Sharpened | None = None
     better: Polished | None = None
+    conclusive: bool = False
     alternatives: list[Floats] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -104,6 +106,10 @@ class _Case:
             return Status.FAILED, reason
         if not (self.clean or frame.stated_noise) and self._odds(np.arange(frame.n)) < ODDS:
             return Status.FAILED, _CHANCE
+        if reason := misfit.outlying_row(frame, self.fit):
+            # With rows to spare this is no local minimum, and more starts would only find it again.
+            self.conclusive = frame.fit.spare > 2 * frame.fit.rank
+            return Status.FAILED, reason
         self._estimate_errors()
         if freedom := find_freedom(frame.problem.design, self.points, FAR * self.stderr.max(axis=0)):
             self.alternatives.append(freedom.alternative)
@@ -138,6 +144,12 @@ class _Case:
             cost = frame.fit.rank / 2 * math.log(frame.n / frame.fit.rank)
             return math.inf if self.clean or frame.stated_noise else gain - cost
         everyone, noise = np.arange(frame.k)[None], np.array([self.fit.noise])
+        if self.clean:
+            # Exchanging copies of one point makes no new labelling, and tests no further equation.
+            marks = np.sin(np.arange(1, frame.n + 1)) @ self.arranged / math.sqrt(frame.n)
+            order = np.argsort(marks)
+            kept = order[np.append(True, np.diff(marks[order]) > CLEAN * frame.rounding)]
+            everyone = kept[None] if len(kept) > 1 else everyone
         return float(log_odds(frame, rows, self._labelled(), everyone, noise)[0])
 
     def _labelled(self) -> Labelled:
@@ -216,7 +228,8 @@ class _Case:
         if frame.k > 2 and np.abs(frame.values + frame.values[:, ::-1]).mean() < 3 * self.noise:
             yield -offsets
         if pool is not None and pool.size:
-            if (other := rivals.other_cover(frame, offsets, pool, 2 * self.noise, self.deadline)) is not None:
+            other = rivals.other_cover(frame, offsets, pool, 2 * self.noise, self.deadline)
+            if other is not None:
                 yield other
         if not self.clean:
             # Blocks coupled more weakly than the noise are as good as independent.
@@ -256,7 +269,7 @@ class _Case:
         noise: float | Floats = self.fit.noise / (weights if np.ptp(weights) else 1.0)
         finer = math.exp(-max(self.sharpening, 0.0)) if self.sharpened else 1.0
         precise = self.sharpened.points[order] if self.sharpened and finer < 0.1 else None
-        return Result(
+        return (Conclusive if self.conclusive else Result)(
             points=self.points[order],
             status=status,
             message=message,

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from unproject._context import Context
+from unproject._numerics.alternation import ranks
 from unproject._numerics.chance import ODDS
 from unproject._numerics.frame import make_frame
 from unproject._problem import Problem
-from unproject._result import Candidate, Result, Status
+from unproject._result import Candidate, Result, Status, no_points
 from unproject._types import Floats
-from unproject._verdict.complete import fit_candidate, judge_complete, unmatched
+from unproject._verdict.complete import FAR, fit_candidate, judge_complete, unmatched
 from unproject._verdict.list_choice import prefers_lists
 from unproject._verdict.polish import advantage
 
@@ -42,29 +43,38 @@ def judge_unmoved(problem: Problem, points: Floats, context: Context) -> Result:
     """Judge points as they stand: they must be, within its errors, an answer that the verdict accepts."""
     if not judged_whole(problem) or len(points) != problem.k:
         return judge_as_lists(problem, Candidate(points), context, refit=False)
-    frame = problem.derived(make_frame)
-    result = judge(problem, Candidate(points), context)
-    errors = np.maximum(np.where(np.isfinite(result.stderr), result.stderr, 0), 1e-300)
-    slack = np.maximum(errors, _AS_WRITTEN * np.abs(points).max(axis=0) / 5)
-    from scipy.optimize import linear_sum_assignment
+    result = hold_to(judge(problem, Candidate(points), context), points)
+    predicted = problem.design.directions[:, 0] @ points.T
+    assignment = np.take_along_axis(problem.derived(make_frame).order, ranks(predicted), axis=1)
+    residual = np.take_along_axis(problem.values[:, :, 0], assignment, axis=1) - predicted
+    return replace(result, assignment=assignment, residual=float(np.sqrt(np.mean(residual**2))))
+
+
+def hold_to(result: Result, points: Floats) -> Result:
+    """Restate a result for given points, which fail unless they are its own to within its errors."""
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and only `verify` needs it.
     from scipy.spatial.distance import cdist
 
+    if result.points.shape != points.shape:
+        message = f"The values hold {len(result.points)} points." if len(result.points) else result.message
+        nothing = no_points(np.broadcast_to(True, result.unexplained.mask.shape), points.shape[1], message)
+        unknown = np.broadcast_to(-1, (len(result.assignment), len(points)))
+        errors, reliable = np.full(points.shape, np.inf), np.zeros(len(points), dtype=bool)
+        return replace(nothing, points=points, assignment=unknown, stderr=errors, reliable=reliable)
+    errors = np.maximum(np.where(np.isfinite(result.stderr), result.stderr, 0), 1e-140)
+    slack = np.maximum(errors, _AS_WRITTEN * np.abs(points).max(axis=0) / FAR)
     scale = np.median(slack, axis=0)
     twin = linear_sum_assignment(cdist(points / scale, result.points / scale))[1]
     off = np.abs(points - result.points[twin])
-    wrong = (off > 5 * slack[twin]).any(axis=1)
-    wrong |= np.mean((off / slack[twin]) ** 2, axis=1) > 4 + 25 / points.shape[1]
-    predicted = problem.design.directions[:, 0] @ points.T
-    assignment = np.take_along_axis(frame.order, np.argsort(np.argsort(predicted, axis=1), axis=1), axis=1)
-    residual = np.take_along_axis(problem.values[:, :, 0], assignment, axis=1) - predicted
+    scores = off / slack[twin]
+    wrong = (scores > FAR).any(axis=1) | (np.mean(scores**2, axis=1) > 4 + FAR**2 / points.shape[1])
     result = replace(
         result,
         points=points,
         precise_points=None,
-        assignment=assignment,
-        stderr=np.maximum(result.stderr[twin], off / 5),
+        assignment=result.assignment[:, twin],
+        stderr=np.maximum(result.stderr[twin], off / FAR),
         reliable=result.reliable[twin] & ~wrong.any(),
-        residual=float(np.sqrt(np.mean(residual**2))),
     )
     if not wrong.any() or result.status == Status.FAILED:
         return result

@@ -34,9 +34,9 @@ def means_misfit(frame: Frame) -> str | None:
 
 def too_large(frame: Frame, level: float) -> str | None:
     """Why a residual of this level cannot be the true points'."""
-    if frame.problem.design.stated_noise is not None and frame.stated_noise is None:
-        if level > _HARMLESS * frame.magnitude:
-            return f"The best fit leaves a residual of {level:.2g} in data stated to be clean."
+    stated_clean = frame.problem.design.stated_noise is not None and frame.stated_noise is None
+    if stated_clean and level > _HARMLESS * frame.magnitude:
+        return f"The best fit leaves a residual of {level:.2g} in data stated to be clean."
     if level <= max(frame.most_noise, CLEAN * frame.rounding):
         return None
     source = "the row means show" if frame.stated_noise is None else "the stated noise is"
@@ -51,20 +51,20 @@ def disagreement(frame: Frame, polished: Polished) -> str | None:
     level = math.sqrt(float(polished.squares.sum()) / dof)
     if reason := too_large(frame, level):
         return reason
-    if frame.stated_noise is None and frame.mean_noise > _HARMLESS * frame.spread > CLEAN * frame.rounding:
-        if frame.mean_noise > 1.25 * level * math.sqrt(f_quantile(frame.noise_dof, dof)):
-            return "The row means fit far worse than the values within rows, so they are not of points."
-    return _outlying_row(frame, polished)
+    visible = (
+        frame.stated_noise is None and frame.mean_noise > _HARMLESS * frame.spread > CLEAN * frame.rounding
+    )
+    if visible and frame.mean_noise > 1.25 * level * math.sqrt(f_quantile(frame.noise_dof, dof)):
+        return "The row means fit far worse than the values within rows, so they are not of points."
+    return None
 
 
-def _outlying_row(frame: Frame, polished: Polished) -> str | None:
+def outlying_row(frame: Frame, polished: Polished) -> str | None:
     """A stray value inflates both estimates of the noise alike, so it has to be found by its row."""
-    slack = 1 - frame.fit.leverage
-    rows = np.flatnonzero(slack > 1e-3)
+    rows = np.flatnonzero(frame.fit.leverage < 0.999)
     if frame.fit.spare < 4 or not len(rows) or polished.noise <= CLEAN * frame.rounding:
         return None
-    squares = ((polished.expected - polished.predicted) ** 2).sum(axis=1) + frame.k * frame.mean_misfit**2
-    squares = (squares / np.maximum(slack, 1e-3) + polished.doubt.sum(axis=1))[rows]
+    squares = polished.row_squares(frame)[rows]
     dof = frame.k - (frame.noise_dof == 0)
     typical = max(float(np.median(squares)) / scipy.special.chdtri(dof, 0.5), (frame.stated_noise or 0) ** 2)
     limit = 1.5 * typical * dof * f_quantile(dof, frame.fit.spare * dof / 3, 1e-5 / len(rows))

@@ -41,6 +41,11 @@ class Polished:
     squares: Floats
     """Shape (k,): each point's expected sum of squared residuals."""
 
+    def row_squares(self, frame: Frame) -> Floats:
+        """Each row's expected sum of squared errors: its residuals, allowing for its pull on the fit."""
+        squares = ((self.expected - self.predicted) ** 2).sum(axis=1) + frame.k * frame.mean_misfit**2
+        return np.asarray(squares / np.maximum(1 - frame.fit.leverage, 1e-3) + self.doubt.sum(axis=1))
+
 
 def settle(frame: Frame, arranged: Floats, doubt: Floats) -> Polished:
     """Fit the points to one arrangement of the values, or to an average of arrangements."""
@@ -58,7 +63,7 @@ def pooled_noise(frame: Frame, squares: float) -> float:
     """The noise level from the offsets' residuals and the row means' together."""
     dof = frame.fit.spare * (frame.k - 1) + frame.noise_dof
     estimate = math.sqrt((squares + frame.noise_dof * frame.mean_noise**2) / max(dof, 1))
-    return max(estimate, frame.rounding, 1e-140)
+    return max(estimate, frame.rounding)
 
 
 def held_out(frame: Frame, predicted: Floats, expected: Floats) -> tuple[Floats, Floats]:
@@ -95,14 +100,14 @@ def polish(frame: Frame, start: Polished, deadline: Deadline) -> Polished:
         before = np.append(basis.T @ predicted, noise * math.sqrt(n * frame.k))
         history = [*history[-_MEMORY:], (state, state - before)]
         if len(history) > 2 and moved < 3 and frame.fit.spare > 4 * frame.fit.rank:
-            state = _extrapolate(history)
+            state = extrapolate(history)
             level = float(np.clip(state[-1] / math.sqrt(n * frame.k), level / 1.2, level * 1.2))
             refit = basis @ state[:-1].reshape(coordinates.shape)
         expected, predicted, noise = mean, refit, level
     return settle(frame, mean, doubt)
 
 
-def _extrapolate(history: list[tuple[Floats, Floats]]) -> Floats:
+def extrapolate(history: list[tuple[Floats, Floats]]) -> Floats:
     """Anderson's step, unless it turns back: then EM is leaving a saddle, which it would return to."""
     states, changes = (np.array(column) for column in zip(*history, strict=True))
     mix = np.linalg.lstsq(np.diff(changes, axis=0).T, changes[-1], rcond=1e-6)[0]

@@ -50,7 +50,8 @@ def sharpen(frame: Frame, places: Ints, bits: float, deadline: Deadline) -> Shar
         residual = np.zeros_like(residual)
     # Keep a few bits more than the noise leaves, in the coordinate with the finest unit.
     finest = math.log2(scaling.units.min() / math.sqrt(frame.n)) + log_noise / math.log(2)
-    kept = min(max(4 - math.floor(finest), 0), fit.shift)
+    # Exact data keeps fewer, which rounds away the refinement's own error.
+    kept = min(max((4 if residual.any() else -32) - math.floor(finest), 0), fit.shift)
     dropped = fit.shift - kept
     rounded = (from_flint(fit.numerators).T + ((1 << dropped) >> 1)) >> dropped
     points = np.array([Fraction(entry, 1 << kept) for entry in rounded.ravel().tolist()], dtype=object)

@@ -51,7 +51,8 @@ class Solver(Protocol):
 def reach(shape: Shape, needed: float, width: float) -> float:
     """The chance for an iterative solver that succeeds half the time with `needed` clean measurements.
 
-    `width` is that of its transition, in the log of the spare ones. Noise raises the need once it blurs the order of values.
+    `width` is that of its transition, in the log of the spare ones.
+    Noise raises the need once it blurs the order of values.
     """
     blur = 2.0 ** -min(shape.bits, 60.0)
     if shape.n <= shape.d:

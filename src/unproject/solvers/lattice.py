@@ -5,7 +5,7 @@ spare measurement is one more equation. With z the 0/1 choice, k z - 1 is a shor
 integer rows that sum to zero and agree modulo k.
 
 It departs from Algorithm 1 of Andoni, Hsu, Shi and Sun, which reduces k lattices of rank dk + 1 at a fixed
-weight: this is one of rank n(k - 1), it needs no linear independence, and its weight grows until points appear.
+weight: this is one of rank n(k - 1), it needs no linear independence, and its weight grows as needed.
 """
 
 from __future__ import annotations
