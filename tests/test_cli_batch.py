@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import multiprocessing
 import os
 import shutil
 import signal
@@ -18,7 +17,6 @@ from command import COMMAND, run_fixture  # noqa: F401
 
 import unproject
 from unproject.cli import _batch
-from unproject.cli._workers import share_out
 from unproject.io import _source
 
 SIMULATE = "simulate -d 2 -k 3 -n 4 --design angles --noise 0.001 --missing 0.05 -o . --events"
@@ -60,10 +58,14 @@ def test_every_event_is_written_in_order(run, batch):
     assert run(RECOVER).out == Path("out.csv").read_text()
 
 
+def number(cell):
+    return float(cell or "nan")
+
+
 def test_the_formats_agree(run, batch):
     for kind in ("csv", "json", "npz", "npy"):
         run(f"{RECOVER} -o out.{kind}")
-    table = pd.read_csv("out.csv", float_precision="round_trip", dtype={"event": str})
+    table = pd.read_csv("out.csv", dtype={"event": str}, converters=dict.fromkeys(["x1", "x2"], number))
     for stored in (np.load("out.npz"), np.load("out.npy")):
         assert np.array_equal(stored["points"], table[["x1", "x2"]], equal_nan=True)
         assert all(stored[name].tolist() == table[name].tolist() for name in ("event", "status", "reliable"))
@@ -156,24 +158,6 @@ def test_segments_and_cores_do_not_change_the_file(run, interrupt, monkeypatch, 
     monkeypatch.setattr(_batch, "_QUICK_SEGMENT", quick)
     run(f"{RECOVER} -o out.json --resume --jobs 2")
     assert Path("out.json").read_text() == whole
-
-
-def tagged(item):
-    if item == 40 and multiprocessing.parent_process():
-        os._exit(1)
-    time.sleep(0.01)
-    return item, os.getpid()
-
-
-def test_work_is_shared_in_order_and_survives_a_lost_worker():
-    seen = set()
-    # Keep going until another process has joined in. The last items then kill it.
-    items = itertools.chain(itertools.takewhile(lambda _: len(seen) < 2, range(100, 3000)), [40] * 20)
-    sent, kept = itertools.tee(items)
-    for (item, process), expected in zip(share_out(tagged, sent, 2, None), kept, strict=True):
-        seen.add(process)
-        assert item == expected
-    assert len(seen) == 2
 
 
 def test_a_cluster_gives_the_same_file(run, batch, monkeypatch):

@@ -14,6 +14,7 @@ import numpy as np
 
 from unproject import __version__
 from unproject._batch import stream_many
+from unproject._batch.workers import share_out
 from unproject._context import CLOCK, Progress, count_jobs
 from unproject._display import counted
 from unproject._errors import InputError, import_extra
@@ -21,7 +22,6 @@ from unproject._numbers import as_numbers
 from unproject._result import Status
 from unproject.cli._report import Report
 from unproject.cli._terminal import DOUBTFUL, ProgressBar, say
-from unproject.cli._workers import share_out
 from unproject.io import Events, Measurements
 from unproject.io._batch_output import BatchFormat, BatchWriter, Written, grow_batch, stream_batch
 from unproject.io._cells import shown
