@@ -71,7 +71,7 @@ def near(points, others, distance):
     return KDTree(others).query(points)[0] <= distance
 
 
-def milp_hits(directions, values, noise):
+def milp_hits(directions, values, noise, presolve=False):
     """The most likely perfect matching of three planes' values, among triples within 4.5 deviations."""
     null = np.cross(directions[:, 0], directions[:, 1])
     scaled = values * (null / np.linalg.norm(null * noise))[:, None]
@@ -84,7 +84,7 @@ def milp_hits(directions, values, noise):
         constraints=LinearConstraint(uses, 1, 1),
         integrality=np.ones(len(triples)),
         bounds=Bounds(0, 1),
-        options={"presolve": False},
+        options={"presolve": presolve},
     )
     chosen = triples[solution.x > 0.5] if solution.success else triples[:0]
     return (values[np.arange(3), chosen] / noise) @ np.linalg.pinv(directions / noise[:, None]).T

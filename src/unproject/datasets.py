@@ -227,7 +227,7 @@ def _merge(view: Any, distance: float) -> Any:
         sets = DisjointSet(range(len(view)))
         for a, b in KDTree(floats).query_pairs(distance, output_type="ndarray").tolist():
             sets.merge(a, b)
-        groups = [sorted(group) for group in sets.subsets()]
+        groups = [np.sort(list(group)) for group in sets.subsets()]
     return np.array([view[group].sum(axis=0) / len(group) for group in groups])
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sized
 from contextlib import closing
+from functools import partial
 from typing import Any
 
-from unproject._batch.blocks import Job, cut_blocks
-from unproject._batch.workers import on_cluster, on_cores
+from unproject._batch.blocks import Job, cut_blocks, solve_block
+from unproject._batch.workers import share_out
 from unproject._context import Progress, make_context
 from unproject._design import make_design
 from unproject._errors import InputError
@@ -99,9 +100,7 @@ def stream_many(
 
     def results() -> Generator[Result, None, None]:
         done = 0
-        with closing(
-            on_cores(job, blocks, context.n_jobs) if client is None else on_cluster(job, blocks, client)
-        ) as run:
+        with closing(share_out(partial(solve_block, job), blocks, context.n_jobs, client)) as run:
             for outcome in run:
                 yield from outcome.results(design)
                 done += outcome.count

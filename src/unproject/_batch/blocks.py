@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 _BLOCK_VALUES = 16_384
 """Enough to make Python's share of the work small, and few enough for the arrays to stay in cache."""
-_LONE_EVENTS = 4
-"""In a block of events that are solved one by one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,13 +85,13 @@ def cut_blocks(job: Job, events: Iterable[Any], first: int) -> Iterator[Block]:
 
 def _block_length(job: Job, event: Any) -> int:
     if isinstance(event, InputError):
-        return _LONE_EVENTS
+        return 1
     try:
         values = make_problem(job.design, event, job.k).values
     except InputError:
-        return _LONE_EVENTS
+        return 1
     if not _searchable(job, values[None])[0]:
-        return _LONE_EVENTS
+        return 1
     return _BLOCK_VALUES // max(values.size, 16)
 
 
@@ -139,7 +137,8 @@ def solve_block(job: Job, block: Block) -> Outcome:
     outcome, events = Outcome(len(block.events)), block.events
     with serial_blas():
         if isinstance(events, np.ndarray):
-            rows, values = np.arange(len(events)), events
+            rows: Ints = np.arange(len(events))
+            values = events
         else:
             rows, values = _read_each(job, events, outcome)
         chosen = _searchable(job, values) if len(rows) else np.zeros(0, bool)

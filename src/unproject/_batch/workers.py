@@ -1,120 +1,126 @@
-"""Runs blocks on other processes or on a Dask cluster, and hands their outcomes back in order."""
+"""Applies a function to a stream of items, on several processes or a Dask cluster, keeping their order."""
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import pickle
 import signal
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
-from unproject._batch.blocks import Block, Job, Outcome, solve_block
 from unproject._context import CLOCK
 
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+
 _ALONE_SECONDS = 0.25
-"""A batch that ends sooner than this starts no processes."""
-_QUEUED = 3
-"""Blocks that each worker has in hand, so that none waits for the next."""
+"""Work that ends sooner than this starts no processes."""
+_IN_HAND = 3
+"""Items that each worker holds, so that none waits for the next."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-@lru_cache(maxsize=2)
-def _unpack(job: bytes) -> Job:
-    """Kept between blocks, and with it all that has been worked out from the directions."""
-    unpacked: Job = pickle.loads(job)
-    return unpacked
+def share_out(
+    work: Callable[[Item], Done], items: Iterator[Item], n_jobs: int, client: Any
+) -> Generator[Done, None, None]:
+    """`map(work, items)`, holding only a few items at a time. This process is one of the `n_jobs`.
 
+    An error in reading the items is raised after the results of those before it.
+    """
+    errors: list[Exception] = []
 
-def _solve_remotely(job: bytes, block: Block) -> Outcome:
-    return solve_block(_unpack(job), block)
-
-
-class _Source:
-    """The blocks. An error in reading them is held back until the results before it are out."""
-
-    def __init__(self, blocks: Iterator[Block]) -> None:
-        self._blocks = blocks
-        self._error: Exception | None = None
-
-    def take(self) -> Block | None:
+    def readable() -> Iterator[Item]:
         try:
-            return next(self._blocks, None)
+            yield from items
         except Exception as error:
-            self._error = error
-            return None
+            errors.append(error)
 
-    def finish(self) -> None:
-        if self._error is not None:
-            raise self._error
-
-
-def on_cores(job: Job, blocks: Iterator[Block], n_jobs: int) -> Generator[Outcome, None, None]:
-    """Work in this process, joined by others once the batch has gone on for a while."""
-    began = CLOCK.now()
-    # A daemon, such as a worker of some other pool, may have no children.
-    alone = n_jobs == 1 or multiprocessing.current_process().daemon
-    for block in blocks:
-        yield solve_block(job, block)
-        if not alone and CLOCK.now() - began > _ALONE_SECONDS:
-            yield from _with_helpers(job, _Source(blocks), n_jobs - 1, Block(0, block.events[:_QUEUED]))
+    if client is not None:
+        yield from _on_cluster(work, readable(), client)
+    elif n_jobs == 1 or multiprocessing.current_process().daemon:  # A daemon may have no children.
+        yield from map(work, items)
+    else:
+        yield from _on_cores(work, readable(), n_jobs - 1)
+    if errors:
+        raise errors[0]
 
 
-def _with_helpers(job: Job, source: _Source, count: int, sample: Block) -> Generator[Outcome, None, None]:
+@lru_cache(maxsize=2)
+def _unpack(work: bytes) -> Any:
+    """Kept between items, and with it all that has been worked out from the directions."""
+    return pickle.loads(work)
+
+
+def _apply(work: bytes, item: Any) -> Any:
+    return _unpack(work)(item)
+
+
+def _rehearse(work: bytes, items: list[Any]) -> None:
+    list(map(_unpack(work), items))
+
+
+def _prepare(thresholds: tuple[int, int, int]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends the others.
+    gc.set_threshold(*thresholds)
+
+
+def _on_cores(work: Callable[[Item], Done], items: Iterator[Item], others: int) -> Iterator[Done]:
+    began = last = CLOCK.now()
+    for item in items:
+        yield work(item)
+        if CLOCK.now() - began > _ALONE_SECONDS:
+            quick = CLOCK.now() - last < 2 * _ALONE_SECONDS
+            yield from _on_processes(work, items, others, [item] if quick else [])
+        last = CLOCK.now()
+
+
+def _on_processes(
+    work: Callable[[Item], Done], items: Iterator[Item], others: int, rehearsal: list[Item]
+) -> Iterator[Done]:
     """Processes, not threads: the steps between kernels, and whoever reads the results, hold the GIL."""
     from loky import ProcessPoolExecutor
 
-    if (block := source.take()) is None:
-        return source.finish()
-    packed, queue = pickle.dumps(job), deque[tuple[Block, Future[Outcome]]]()
-    with ExitStack() as stack:
-        # Ctrl-C is for this process, which then ends the others.
-        pool = ProcessPoolExecutor(
-            count, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN), env=_ONE_THREAD
-        )
-        stack.callback(pool.shutdown, kill_workers=True)
-        # Helpers get real work only when they have loaded their kernels, so nobody waits for their start.
-        starts = [pool.submit(_solve_remotely, packed, sample) for _ in range(count)]
-        while block is not None or queue:
-            ready = sum(start.done() and start.exception() is None for start in starts)
-            if block is None or len(queue) >= 2 * _QUEUED * (count + 1) or (queue and queue[0][1].done()):
-                yield _collect(job, *queue.popleft())
-            else:
-                future: Future[Outcome] = Future()
-                if sum(not each.done() for _, each in queue) < _QUEUED * ready:
-                    try:
-                        future = pool.submit(_solve_remotely, packed, block)
-                    except RuntimeError as error:  # A helper was killed, which breaks the pool.
-                        future.set_exception(error)
-                else:
-                    future.set_result(solve_block(job, block))
-                queue.append((block, future))
-                block = source.take()
-    source.finish()
-
-
-def _collect(job: Job, block: Block, future: Future[Outcome]) -> Outcome:
-    """A block that could not be sent, or whose helper died, is done here."""
-    return future.result() if future.exception() is None else solve_block(job, block)
-
-
-def on_cluster(job: Job, blocks: Iterator[Block], client: Any) -> Generator[Outcome, None, None]:
-    """Each task carries all that it needs, so the scheduler can repeat it when a worker is lost."""
-    packed, source, queue = pickle.dumps(job), _Source(blocks), deque[Any]()
-    asked, threads = -1.0, 1
+    if (item := next(items, None)) is None:
+        return
+    packed, queue = pickle.dumps(work), deque[tuple[Item, Future[Done]]]()
+    pool = ProcessPoolExecutor(others, initializer=_prepare, initargs=(gc.get_threshold(),), env=_ONE_THREAD)
     try:
-        while (block := source.take()) is not None:
-            if CLOCK.now() > asked + 1:  # Clusters grow and shrink.
-                asked, threads = CLOCK.now(), max(sum(client.nthreads().values()), 1)
-            queue.append(client.submit(_solve_remotely, packed, block, pure=False))
-            while queue and (len(queue) > _QUEUED * threads or queue[0].done()):
-                yield queue.popleft().result()
-        while queue:
-            yield queue.popleft().result()
+        # A worker gets items once it has loaded its kernels, so that nobody waits for its start.
+        starts = [pool.submit(_rehearse, packed, rehearsal) for _ in range(others)]
+        while item is not None or queue:
+            if item is None or len(queue) >= 2 * _IN_HAND * (others + 1) or (queue and queue[0][1].done()):
+                oldest, future = queue.popleft()
+                # An item that could not be sent, or whose worker died, is done here.
+                yield work(oldest) if future.exception() else future.result()
+                continue
+            room = _IN_HAND * sum(start.done() for start in starts) if rehearsal else 2 * others
+            sent = None
+            if sum(not each.done() for _, each in queue) < room:
+                with suppress(RuntimeError):  # A dead worker breaks the pool.
+                    sent = pool.submit(_apply, packed, item)
+            if sent is None:
+                sent = Future()
+                sent.set_result(work(item))
+            queue.append((item, sent))
+            item = next(items, None)
     finally:
-        for future in queue:
-            future.release()
-    source.finish()
+        pool.shutdown(kill_workers=True)
+
+
+def _on_cluster(work: Callable[[Item], Done], items: Iterator[Item], client: Any) -> Iterator[Done]:
+    """Each task carries all that it needs, so the scheduler can repeat it when a worker is lost."""
+    packed, queue = pickle.dumps(work), deque[Any]()
+    asked, threads = CLOCK.now() - 2, 1
+    for item in items:
+        if CLOCK.now() > asked + 1:  # Clusters grow and shrink.
+            asked, threads = CLOCK.now(), max(sum(client.nthreads().values()), 1)
+        queue.append(client.submit(_apply, packed, item, pure=False))
+        while queue and (len(queue) > _IN_HAND * threads or queue[0].done()):
+            yield queue.popleft().result()
+    while queue:
+        yield queue.popleft().result()

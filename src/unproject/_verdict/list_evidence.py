@@ -139,7 +139,7 @@ def _established(findings: Findings, crowding: Floats, significance: Floats) -> 
     sure = (
         odds < np.clip(0.9 * worst, SOLVED_DOUBT, np.where(perfect, _DOUBT, _DOUBT_IF_FAULTY))[points.event]
     )
-    # Where every rival was listed, only crowding throughout the event is a sign that the noise hides the points.
+    # Where every rival was listed, only crowding throughout shows that the noise hides the points.
     usual = points.by_event(crowding, pack.size) / np.maximum(points.by_event(None, pack.size), 1)
     sure &= np.where(findings.listed[points.event], usual[points.event], crowding) <= _CROWDED
     sure &= ~findings.unfinished[points.event]

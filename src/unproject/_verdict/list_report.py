@@ -27,18 +27,21 @@ _OUTCOMES = {
     Reason.RIVAL: (Status.AMBIGUOUS, "Other points fit these values as well. Add a view in a new direction."),
     Reason.UNRESOLVED: (Status.FAILED, "No point stands out from its rivals. Add views or lower the noise."),
     Reason.TOO_MANY: (Status.PARTIAL, 'The values hold more than {k} points. Raise k, or pass k="auto".'),
-    Reason.TOO_FEW: (Status.PARTIAL, "Only {sure} of the {k} points are established. Add views, or check k."),
+    Reason.TOO_FEW: (
+        Status.PARTIAL,
+        "Of the {k} points, only {sure} could be established. Add views, or check k.",
+    ),
     Reason.DOUBTFUL: (
         Status.PARTIAL,
-        "{sure} points are reliable, and others are doubtful. Another view would tell them from their ghosts.",
+        "Some points are doubtful (reliable: {sure}). Another view would tell them from their ghosts.",
     ),
     Reason.LEFTOVERS: (
         Status.PARTIAL,
-        "{sure} points are reliable, but the {left} values left over suggest more. Add views.",
+        "The values left over suggest more points (reliable: {sure}, left over: {left}). Add views.",
     ),
     Reason.SOLVED: (
         Status.SOLVED,
-        "Every point is established. The {left} values left over look like strays.",
+        "Every point is established, and what is left looks stray ({left} of the values).",
     ),
 }
 _ALL_EXPLAINED = "Every point is established, and every value is explained."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from unproject._context import Context
 from unproject._numerics.tracking.choose import tolerance
@@ -49,8 +50,6 @@ def _result(problem: Problem, findings: Findings, estimated: bool) -> Result:
 
 def _as_given(problem: Problem, best: Result, given: Floats) -> Result:
     """Judge points by whether they are, within its errors, the answer that a search from them reaches."""
-    from scipy.spatial import KDTree
-
     given, (n, d) = given[lexicographic_order(given)], (problem.design.n, problem.design.d)
     assignment, stderr, right = (
         np.full((n, len(given)), -1),

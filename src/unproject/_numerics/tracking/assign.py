@@ -113,5 +113,11 @@ def share(pack: Pack, event: Ints, points: Floats, picks: Ints, noise: Floats, r
     np.maximum.at(high, group, projections[grouped])
     slack, values = 4 * noise[pack.event[names], None], pack.values[names]
     between = ((values >= low - slack) & (values <= high + slack)).all(axis=1)
+    # Beside a value that one point explains alone, another may simply have been missed. A value that none of
+    # its group explains shows that the instrument merges.
+    distances = np.linalg.norm(projections[grouped] - values[group], axis=1) / slack[group, 0]
+    witness = between & (np.bincount(group, distances <= 1, len(names)) == 0)
+    merges = np.bincount(pack.event[names], witness, pack.size) > 0
+    between &= merges[pack.event[names]] | (np.bincount(group, distances > 1.5, len(names)) == 0)
     span[names[between]] = np.linalg.norm(high - low, axis=1)[between]
     return Sharing(np.where(np.isnan(np.append(span, np.nan))[joined], picks, joined), span)

@@ -13,15 +13,15 @@ from unproject._numerics.tracking.propagate import beliefs
 from unproject._numerics.tracking.tracks import Tracks
 from unproject._types import Bools, Floats, Ints
 
-SOLVED_DOUBT = 0.01
+SOLVED_DOUBT = 0.003
 """The greatest doubt that any point of a solved event may have."""
 _LONGEST = 40
 """Points in one exchange."""
-_SWEEPS = ((_LONGEST, 0.5, 3_000), (4, exchange.LIMIT, 20_000), (_LONGEST, 3.0, 10_000))
+_SWEEPS = ((_LONGEST, 0.5, 3_000), (4, exchange.LIMIT, 20_000), (_LONGEST, 3.3, 25_000))
 """Searches for exchanges: the most points, the limit on cost, and the options looked at per chosen point.
 The first finds gains cheaply. The limits were set on three strip planes with 30 hits, near the most that they
 can resolve."""
-_LAST_SWEEP = (_LONGEST, 6.0, 10_000)
+_LAST_SWEEP = (_LONGEST, exchange.LIMIT, 10_000)
 """For events that show no doubt so far."""
 _MOST_PASSES = 12
 _RESTARTS, _RESTARTED_TRACKS, _SHAKE = 12, 5_000, 0.7
@@ -42,7 +42,8 @@ class Choice:
     def __init__(self, pack: Pack, pool: Tracks, scores: Floats, held: Ints) -> None:
         self._pack, self._pool, self._scores = pack, pool, scores
         gaining = np.flatnonzero(scores > 0)
-        self._by_score = order = gaining[np.argsort(-scores[gaining], kind="stable")]
+        order: Ints = gaining[np.argsort(-scores[gaining], kind="stable")]
+        self._by_score = order
         if pack.geometry.few_views:
             order = self._by_belief(np.arange(len(pool)), scores)
         self.chosen: Bools = self._admit(np.concatenate([held[scores[held] > 0], order]))

@@ -116,7 +116,8 @@ def grow(
         np.append(0, counts.cumsum()).astype(np.intp),
     )
     kept, overflow = 64 if geometry.few_views else 3, np.zeros(pack.size, bool)
-    parts, done = [np.empty((0, geometry.n + 1), np.intp)], 0
+    parts: list[Ints] = [np.empty((0, geometry.n + 1), np.intp)]
+    done = 0
     while done < len(seeds):
         rows, done, work = grow_seeds(
             path.views, directions, path.order, allowed, *lists, seeds, settings, effort.width, kept,

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
@@ -16,7 +17,7 @@ from scipy.special import gammaln
 from unproject._numerics.tracking.assign import share
 from unproject._numerics.tracking.pack import Pack
 from unproject._numerics.tracking.tracks import MERGE_LIMIT, Tracks
-from unproject._types import Bools, Floats
+from unproject._types import Bools, Floats, Ints
 
 SURE = 4.0
 """A score above which a point may claim a share in another's value."""
@@ -56,7 +57,7 @@ class Model:
             event, missed = event[rows], tracks.picks[rows] < 0
             merged = tracks.gaps[rows] < (self.reach / self.pack.spread)[event, None]
             merging = np.maximum(self.miss, (0.7 * self.resolution / self.reach)[:, None])
-            usual = _row_sums(missed * np.where(merged, np.log(merging)[event], np.log(self.miss)[event]))
+            usual = _row_sums(np.where(merged, np.log(merging)[event], np.log(self.miss)[event]) * missed)
             odd = -_log_choose(n, tracks.hits[rows]) - _ODD_POINT - np.log(self.count)[event]
             scores[rows] += np.maximum(usual, odd)
         return scores
@@ -93,8 +94,8 @@ def _row_sums(table: Floats) -> Floats:
     return np.asarray(np.einsum("ij->i", table))
 
 
-def _log_choose(n: object, k: object) -> Floats:
-    return np.asarray(gammaln(np.add(n, 1)) - gammaln(np.add(k, 1)) - gammaln(np.subtract(n, k) + 1))  # type: ignore[call-overload]
+def _log_choose(n: Any, k: Any) -> Floats:
+    return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
 
 
 def spare(pack: Pack, tracks: Tracks) -> Floats:
@@ -159,7 +160,7 @@ def estimate_noise(pack: Pack, points: Tracks, fallback: Floats, *, wary: bool =
     return np.where(samples > 0, np.maximum(noise, pack.rounding), fallback)
 
 
-def _miss_rates(pack: Pack, count: Floats, missed: Floats) -> Floats:
+def _miss_rates(pack: Pack, count: Floats, missed: Floats | Ints) -> Floats:
     """One rate for an event, but no less than a view's shortage of values forces."""
     forced = np.maximum(count[:, None] - pack.counts, 0)
     working = forced < count[:, None] / 2
@@ -172,6 +173,6 @@ def _stray_density(pack: Pack, strays: Floats) -> Floats:
     """Each view's rate is its own count, drawn towards the event's mean."""
     total = _row_sums(strays)
     # Views with nothing to spare cannot tell a stray from a point, so they have to be taken at their word.
-    unseen = UNSEEN if pack.geometry.n * pack.geometry.r > pack.geometry.d else 1e-6
+    unseen = UNSEEN / 2 if pack.geometry.n * pack.geometry.r > pack.geometry.d else 1e-6
     mean = (total + np.where(total > 0, 1.0, unseen)) / pack.geometry.n
     return np.asarray(np.log((strays + 3 * mean[:, None]) / 4).ravel()[pack.cell] + pack.log_density)

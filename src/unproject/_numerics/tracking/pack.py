@@ -83,11 +83,11 @@ class Pack:
 
     def by_event(self, amounts: Floats | Bools) -> Floats:
         """The sum over each event's values."""
-        return np.bincount(self.event, amounts, self.size)
+        return np.asarray(np.bincount(self.event, amounts, self.size), float)
 
     def by_cell(self, amounts: Floats | Bools) -> Floats:
         """The sum over each cell's values, shape (events, n)."""
-        return np.bincount(self.cell, amounts, self.counts.size).reshape(self.counts.shape)
+        return np.asarray(np.bincount(self.cell, amounts, self.counts.size), float).reshape(self.counts.shape)
 
     def project(self, points: Floats) -> Floats:
         """Shape (points, n, r). Not through BLAS, whose rounding depends on how many points there are."""

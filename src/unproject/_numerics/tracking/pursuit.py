@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from unproject._context import Deadline
 from unproject._numerics.tracking import exchange
@@ -180,7 +181,9 @@ class _Pursuit:
     def __init__(self, model: Model, k: int | None) -> None:
         self.model, self.k, self.pack = model, k, model.pack
         size = self.pack.size
-        self.pool, self.held = no_tracks(self.pack), np.empty(0, np.intp)
+        self.pool = no_tracks(self.pack)
+        self.held: Ints = np.empty(0, np.intp)
+        """The rows of the pool that hold the points so far."""
         self.free = np.ones(len(self.pack.values), bool)
         self.open, self.searching = np.ones(size, bool), np.ones(size, bool)
         self.listed, self.combed = np.zeros(size, bool), np.zeros(size, bool)
@@ -314,7 +317,7 @@ class _Pursuit:
         pack, pool = self.pack, self.pool
         chosen = choice.chosen
         if self.k is not None:
-            chosen = self._fill(chosen, scores)
+            chosen = self._fill(chosen, scores, self.k)
         rows = np.flatnonzero(chosen & closing[pool.event])
         points = pool[rows]
         self.closed.append((points, scores[rows], choice.tally[rows]))
@@ -331,8 +334,6 @@ class _Pursuit:
 
     def _has_other_places(self, event: int, chosen: Bools, scores: Floats) -> bool:
         """Whether an event's exchanges could move a point. Tied values give countless that cannot."""
-        from scipy.spatial import KDTree
-
         rows = slice(*np.searchsorted(self.pool.event, [event, event + 1]))
         places, chosen, scores = self.pool.points[rows] / self.model.noise[event], chosen[rows], scores[rows]
         tree, radius = KDTree(places[chosen]), tolerance(self.pack.geometry.d)
@@ -350,10 +351,10 @@ class _Pursuit:
         odds = np.exp(np.minimum(self.model.scores(tracks) + tracks.hits * rarer, 0))
         return tracks.by_event(odds, pack.size)
 
-    def _fill(self, chosen: Bools, scores: Floats) -> Bools:
+    def _fill(self, chosen: Bools, scores: Floats, k: int) -> Bools:
         """Make up the stated number of points with the best tracks that are left, however doubtful."""
         pack, pool = self.pack, self.pool
-        lacking = self.k - pool.by_event(chosen, pack.size)  # type: ignore[operator]
+        lacking = k - pool.by_event(chosen, pack.size)
         rest = np.flatnonzero(~chosen & (lacking[pool.event] > 0) & (scores > -exchange.LIMIT))
         if not len(rest):
             return chosen

@@ -43,7 +43,8 @@ class Tracks:
         return Tracks(*(column.take(rows, axis=0) for column in vars(self).values()))
 
     def by_event(self, amounts: Any, size: int) -> Floats:
-        return np.bincount(self.event, amounts, size)
+        """The sum over each event's tracks, or with None their number."""
+        return np.asarray(np.bincount(self.event, amounts, size), float)
 
     def offsets(self, size: int) -> Ints:
         """Where the rows of each of `size` events begin."""
