@@ -15,7 +15,8 @@ from benchmarks.common import Table, duration, seeds, timed
 def run(rng, quick):
     table = Table(
         "Tall problems",
-        "d = 50, k = 4, noise 0.3, not given. The error times √n is level if the error falls as 1/√n. Memory is the "
+        "d = 50, k = 4, noise 0.3, not given. The error times √n is level if the error falls as 1/√n. "
+        "Memory is the "
         "peak that `tracemalloc` sees with the directions mapped from disk, over their size. The last column "
         "is one product of the directions with the points, the least that any pass could cost.",
         [

@@ -118,3 +118,14 @@ def test_refinement_agrees_with_an_exact_solve(d, bits, seed):
     exact = [Fraction(int(x.p), int(x.q)) for x in to_flint(matrix).solve(to_flint(targets)).entries()]
     found = from_flint(fit.numerators).ravel() * Fraction(1, 1 << fit.shift)
     assert max(abs(found - exact)) < Fraction(2**20, 2**bits)
+
+
+def test_k_is_evident_in_clean_rows_of_one_length():
+    directions, values, truth = planted(30, 3, 33)
+    assert_exact(unproject.recover(directions, values, k="auto"), truth)
+
+
+def test_rows_that_lack_a_value_are_left_out_of_the_lattice():
+    directions, values, truth = planted(30, 3, 38)
+    values[[3, 20], 1] = np.nan
+    assert_exact(unproject.recover(directions, values), truth)

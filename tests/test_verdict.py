@@ -126,3 +126,14 @@ def test_no_noisy_answer_near_the_threshold_is_wrongly_solved():
         solved += result.status == "solved"
         assert result.status != "solved" or z_scores(result, truth).max() < 6
     assert 20 < solved < 80
+
+
+def test_bounds_settle_an_ambiguity_and_reject_points_outside():
+    truth = np.array([[3.0, 0.5], [-1.0, 1.0], [-2.0, -1.5]])
+    directions = truth[:, ::-1] * [1, -1]
+    result = unproject.recover(directions, project(directions, truth), bounds=([-2.5, -2], [3.5, 2]))
+    assert unproject.matching_error(result.points, truth) < 1e-12
+    directions, values, _ = planted(6, 3, 30)
+    assert (
+        unproject.recover(directions, values, bounds=(2, 3), strict=False, time_limit=0.5).status == "failed"
+    )

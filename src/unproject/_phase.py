@@ -57,7 +57,9 @@ def recover_phase(
     def attempt(sizes: Numbers, levels: Floats | None, start: Floats | None = None) -> Result:
         # Both values of a row carry the same error, so to the solvers it is that of two values, times √2.
         doubled = None if levels is None else levels * math.sqrt(2)
-        stated = design.stated_noise if doubled is None else doubled[:, 0]
+        stated = (
+            doubled[:, 0] if doubled is not None else design.stated_noise if design.noise is None else None
+        )
         problem = Problem(Design(design.numbers, doubled, None, stated), _mirrored(sizes), 2, k_stated=True)
         return solve(problem, replace(context, start=start), method)
 
@@ -141,7 +143,7 @@ def _as_signal(pair: Result, design: Design, measured: Numbers, intensities: boo
         unexplained=Unexplained(~problem.present),
         noise=noise if design.stated_noise is None else design.stated_noise,
         residual=residual,
-        problem=None if intensities else pair.problem and problem,
+        problem=None if intensities else problem,
     )
 
 

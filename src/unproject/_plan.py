@@ -15,9 +15,12 @@ from unproject._limits import memory_budget
 from unproject._numerics.blas import serial_blas
 from unproject._numerics.frame import make_frame
 from unproject._problem import Problem, Shape, make_problem
+from unproject._verdict.judge import judged_whole
 from unproject.solvers import METHODS, get_solver
 from unproject.solvers.base import Assessment
 
+_ROBUST = ("douglas-rachford", "message-passing", "alternating")
+"""Solvers for complete rows that still come close when a few values are strays."""
 _TYPICAL_BITS = 10.0
 """Assumed for imperfect lists of unknown noise, which give no estimate before points are found."""
 
@@ -67,15 +70,14 @@ def plan_problem(problem: Problem, method: str) -> list[tuple[Planned, Problem]]
     entries = [(entry, problem) for entry in rank_solvers(shape_of(problem), method)]
     if (core := full_rows(problem)) is not None:
         on_core = {entry.method: entry for entry in rank_solvers(shape_of(core), method)}
+        usable = [name for name in on_core if name in _ROBUST or core.derived(make_frame).clean]
         entries = [
-            (on_core[entry.method], core) if entry.refusal and entry.method in _ROBUST else (entry, whole)
+            (on_core[entry.method], core) if entry.refusal and entry.method in usable else (entry, whole)
             for entry, whole in entries
         ]
-    return sorted(entries, key=lambda pair: pair[0].expected_seconds)
-
-
-_ROBUST = ("douglas-rachford", "message-passing", "alternating")
-"""Solvers for complete rows that still come close when a few values are strays."""
+    # With few noisy views, only the search's own verdict can tell ghosts from points.
+    first = "search" if problem.complete and not judged_whole(problem) else None
+    return sorted(entries, key=lambda pair: (pair[0].method != first, pair[0].expected_seconds))
 
 
 def rank_solvers(shape: Shape, method: str = "auto") -> tuple[Planned, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -62,6 +62,10 @@ class Problem:
     def complete(self) -> bool:
         """Whether this is the paper's case: scalar measurements, each with exactly k values."""
         return self.design.r == 1 and self.k is not None and bool((self.counts == self.k).all())
+
+    def bare(self) -> Problem:
+        """The input alone, for a result to keep without holding on to factorisations."""
+        return replace(self, design=replace(self.design, _derived={}), _derived={})
 
     def select(self, rows: Ints, k: int) -> Problem:
         """The problem of k points that some of the measurements pose, with the noise left to be estimated."""

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from unproject._advice import what_next
 from unproject._context import CLOCK, Context, Progress, TimeUpError, make_context
 from unproject._design import make_design
@@ -14,7 +16,7 @@ from unproject._errors import InputError, RecoveryError
 from unproject._numbers import as_numbers
 from unproject._numerics.blas import serial_blas
 from unproject._numerics.chance import expected_evidence
-from unproject._numerics.frame import make_frame
+from unproject._numerics.frame import CLEAN, make_frame
 from unproject._plan import Planned, check_method, plan_problem, shape_of
 from unproject._problem import Problem, make_problem
 from unproject._result import Candidate, Result, Status, lexicographic_order, no_points
@@ -102,7 +104,7 @@ def verify(directions: Any, values: Any, points: Any, noise: Any = None, *, boun
         )
     assert problem is not None
     with serial_blas():
-        return replace(judge_unmoved(problem, given, context), method="given", problem=problem)
+        return replace(judge_unmoved(problem, given, context), method="given", problem=problem.bare())
 
 
 def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
@@ -110,9 +112,8 @@ def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
     if not problem.counts.any():
         return replace(_nothing(problem, "There are no values."), problem=problem)
     with serial_blas():
+        problem = _with_evident_k(problem)
         planned = plan_problem(problem, method)
-        if method == "auto" and problem.complete and not judged_whole(problem):
-            planned.sort(key=lambda pair: pair[0].method != "search")
         schedule = Schedule(problem, [pair for pair in planned if not pair[0].refusal], context)
         timed_out = False
         try:
@@ -127,7 +128,16 @@ def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
                 result = replace(
                     result, message=f"{result.message} {what_next(shape_of(problem), timed_out)}"
                 )
-    return replace(result, attempts=schedule.attempts(), timed_out=timed_out, problem=problem)
+    return replace(result, attempts=schedule.attempts(), timed_out=timed_out, problem=problem.bare())
+
+
+def _with_evident_k(problem: Problem) -> Problem:
+    """Rows of one length whose means fit exactly hold no stray and miss nothing, so k is that length."""
+    if problem.k is not None or problem.design.r > 1 or np.ptp(problem.counts):
+        return problem
+    whole = Problem(problem.design, problem.numbers, int(problem.counts[0]))
+    frame = whole.derived(make_frame)
+    return whole if frame.noise_dof and frame.mean_noise <= CLEAN * frame.rounding else problem
 
 
 def _search(schedule: Schedule, method_of_start: str) -> None:

@@ -7,9 +7,10 @@ first lane in that list to reach an answer wins, whichever finished first. Threa
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from unproject._context import CLOCK, Context, Deadline, TimeUpError
 from unproject._plan import Planned
@@ -26,17 +27,22 @@ _FIRST_BUDGET = 3.0
 _SHORTEST_BUDGET = 0.02
 _MOST_LANES = 16
 """Of one restarting solver in a round."""
+_REPORT_SECONDS = 0.2
 _STANDING = {Status.SOLVED: 3, Status.AMBIGUOUS: 2, Status.PARTIAL: 1}
 
 
-def better(first: Result | None, second: Result | None) -> Result | None:
+def better(*results: Result | None) -> Result | None:
     """The result to keep; the first on a tie."""
-    return min((each for each in (first, second) if each is not None), key=_shortfall, default=None)
+    return min((each for each in results if each is not None), key=_shortfall, default=None)
 
 
 def _shortfall(result: Result) -> tuple[int, int, bool, float]:
     residual = math.inf if math.isnan(result.residual) else result.residual
     return -_STANDING.get(result.status, 0), -int(result.reliable.sum()), not is_final(result), residual
+
+
+def _progress(result: Result | None) -> int:
+    return 0 if result is None else int(result.reliable.sum())
 
 
 def is_final(result: Result | None) -> bool:
@@ -62,12 +68,13 @@ class Lane:
     finished: bool = False
     _steps: Iterator[Step] | None = None
 
-    def advance(self, budget: float, start: Floats | None = None) -> None:
+    def advance(self, budget: float, start: Floats | None, pause: Callable[[], None] = lambda: None) -> None:
         """Work until the budget is spent or there is a final answer."""
         began, goal = CLOCK.now(), self.work + budget
         try:
             while self.work < goal and not self.finished and not is_final(self.best):
                 self.step(start)
+                pause()
                 start = start if self._steps is not None else None
         finally:
             self.seconds += CLOCK.now() - began
@@ -104,10 +111,12 @@ class Schedule:
     best: Result | None = None
     work: float = 0.0
     """Modelled seconds of the lanes that count, up to and including the winner."""
+    _began: float = field(default_factory=CLOCK.now)
+    _next_report: float = 0.0
 
     def lane(self, entry: Planned, problem: Problem, number: int) -> Lane:
         if (entry.method, number) not in self.lanes:
-            context = replace(self.context.spawn(), deadline=Deadline(math.inf, self.context.deadline))
+            context = Context(self.context.spawn().rng, Deadline(math.inf, self.context.deadline))
             self.lanes[entry.method, number] = Lane(entry, problem, self.problem, context)
         return self.lanes[entry.method, number]
 
@@ -120,10 +129,8 @@ class Schedule:
         while jobs:
             before = self.best
             self._run_round(jobs)
-            self.context.report("searching", self.work, None)
             # A partial answer that more rounds do not improve is what the data allows.
-            partial = before is not None and before.status == Status.PARTIAL and self.best is not None
-            stale = stale + 1 if partial and _shortfall(self.best)[:2] == _shortfall(before)[:2] else 0  # type: ignore[arg-type]
+            stale = stale + 1 if _progress(self.best) == _progress(before) > 0 else 0
             if is_final(self.best) or self.work >= total or stale >= 2:
                 return
             budget = min(2 * budget, total - self.work + _SHORTEST_BUDGET)
@@ -141,37 +148,46 @@ class Schedule:
                 yield self.lane(entry, problem, number), share / count
 
     def _run_round(self, jobs: list[tuple[Lane, float]]) -> None:
+        # The first lane of each solver is handed the best points so far, if they are a full set.
         start = None if self.best is None or len(self.best.points) != self.problem.k else self.best.points
-        starts = [start if lane is self.lanes[lane.entry.method, 0] else None for lane, _ in jobs]
+        runs = [
+            partial(lane.advance, budget, start if lane is self.lanes[lane.entry.method, 0] else None)
+            for lane, budget in jobs
+        ]
         spent = [lane.work for lane, _ in jobs]
-        threads = min(self.context.n_jobs, len(jobs))
-        with ThreadPoolExecutor(threads) as pool:
-            arguments = [(lane, budget, hint) for (lane, budget), hint in zip(jobs, starts, strict=True)]
-            outcomes = (pool.map if threads > 1 else map)(lambda job: job[0].advance(*job[1:]), arguments)
-            try:
-                for (lane, _), before, _ in zip(jobs, spent, outcomes, strict=True):
-                    self.best, self.work = better(self.best, lane.best), self.work + lane.work - before
-                    if is_final(self.best):
-                        self._cancel(jobs)
-                        return
-            except BaseException as error:
-                self._cancel(jobs)
-                for lane, _ in jobs if isinstance(error, TimeUpError) else ():
-                    self.best = better(self.best, lane.best)
-                raise
+        pool = ThreadPoolExecutor(self.context.n_jobs) if min(self.context.n_jobs, len(jobs)) > 1 else None
+        futures = [pool.submit(run) for run in runs] if pool else []
+        try:
+            for place, (lane, _) in enumerate(jobs):
+                if futures:
+                    while not wait([futures[place]], _REPORT_SECONDS).done:
+                        self._report()
+                    futures[place].result()
+                else:
+                    runs[place](self._report)
+                self.best, self.work = better(self.best, lane.best), self.work + lane.work - spent[place]
+                if is_final(self.best):
+                    return
+        except TimeUpError:
+            self.best = better(self.best, *(lane.best for lane, _ in jobs))
+            raise
+        finally:
+            if pool:
+                for lane, _ in jobs if not all(future.done() for future in futures) else ():
+                    lane.context.deadline.cancel()
+                pool.shutdown()
 
-    @staticmethod
-    def _cancel(jobs: list[tuple[Lane, float]]) -> None:
-        for lane, _ in jobs:
-            lane.context.deadline.cancel()
+    def _report(self) -> None:
+        """Seconds spent, of the time limit. Always on the caller's thread."""
+        if self.context.progress is not None and (now := CLOCK.now()) >= self._next_report:
+            self._next_report, limit = now + _REPORT_SECONDS, self.context.deadline.seconds
+            self.context.report("searching", now - self._began, limit if math.isfinite(limit) else None)
 
     def attempts(self) -> tuple[Attempt, ...]:
         attempts = []
         for entry, _ in self.entries:
             lanes = [lane for lane in self.lanes.values() if lane.entry is entry and lane.seconds]
-            best = None
-            for lane in lanes:
-                best = better(best, lane.best)
+            best = better(*(lane.best for lane in lanes))
             if lanes:
                 outcome = "found nothing" if best is None else best.status.value
                 attempts.append(Attempt(entry.method, sum(lane.seconds for lane in lanes), outcome))

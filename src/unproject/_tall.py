@@ -16,7 +16,7 @@ from unproject._numbers import Numbers
 from unproject._numerics.blas import serial_blas
 from unproject._numerics.frame import rows_are_unequal, scale_design
 from unproject._numerics.moments import WEAKEST, centred_points, whitened_moments
-from unproject._numerics.rowsum import Rows, is_lazy
+from unproject._numerics.rowsum import Rows, is_lazy, is_plain
 from unproject._problem import Problem, make_problem
 from unproject._result import Result, Status, no_points
 from unproject._types import Floats
@@ -58,14 +58,14 @@ class Tall:
             return make_problem(design, np.asarray(self.values[rows]), self.k)
         except InputError:
             # The fault's place in the whole is what the caller needs.
-            Rows((self.directions, self.values), context, check=True).sum(lambda *_: 0)
+            Rows((self.directions, self.values), context, check=True, gaps=True).sum(lambda *_: 0)
             raise
 
 
 def as_tall(directions: Any, values: Any, k: Any, noise: Any, bounds: Any) -> Tall | None:
     """The input as a tall problem, if it is one."""
-    arrays = [_plain(each) for each in (directions, values)]
-    if not all(each is not None and each.ndim == 2 and each.size for each in arrays):
+    arrays = [_unwrap(each) for each in (directions, values)]
+    if not all(map(is_plain, arrays)):
         return None
     tall = Tall(arrays[0], arrays[1], k, noise, bounds)
     n = len(tall.directions)
@@ -73,16 +73,15 @@ def as_tall(directions: Any, values: Any, k: Any, noise: Any, bounds: Any) -> Ta
     return tall if large and len(tall.values) == n >= 2 * _GROWTH * tall.first_sample else None
 
 
-def _plain(data: Any) -> Any:
-    """An array of ordinary numbers that holds the data without a copy, or None."""
+def _unwrap(data: Any) -> Any:
+    """The array that holds the data, where there is one."""
     if isinstance(data, Numbers):
         data = data.floats if data.given is None else None
     elif hasattr(data, "to_numpy"):
         data = data.to_numpy()
     if is_lazy(data) and np.isnan(data.shape).any():
         data = data.copy().compute_chunk_sizes()
-    usable = is_lazy(data) or (isinstance(data, np.ndarray) and not np.ma.isMaskedArray(data))
-    return data if usable and data.dtype.kind in "biuf" and data.dtype.itemsize <= 8 else None
+    return data
 
 
 def solve_tall(tall: Tall, context: Context, method: str, solve: Solve) -> Result:
@@ -137,7 +136,7 @@ def _moment_points(tall: Tall, context: Context) -> Floats | None:
         return None
     scaling = problem.design.derived(scale_design, False)
     whiten = scaling.fit.inverse * scaling.units[:, None] * problem.design.n**0.5
-    rows = Rows((tall.directions, tall.values), context, check=True)
+    rows = Rows((tall.directions, tall.values), context, check=True, gaps=True)
 
     def total(part: Callable[[Floats, Floats], Floats]) -> Floats:
         return np.asarray(rows.sum(lambda w, y: part(w @ whiten, np.nan_to_num(y - y.mean(axis=1)[:, None]))))

@@ -9,7 +9,8 @@ import numpy as np
 from unproject._context import Context
 from unproject._mixture.em import LEVEL, WEIGHT, expect, step
 from unproject._mixture.sample import Sample
-from unproject._numerics.moments import WEAKEST, centred_points, row_sum, whitened_moments
+from unproject._numerics.moments import WEAKEST, centred_points, whitened_moments
+from unproject._numerics.rowsum import Rows
 from unproject._types import Floats, Ints
 
 _BROAD_ROWS = 4
@@ -25,7 +26,7 @@ def moment_starts(sample: Sample, k: int, context: Context) -> Floats:
     """The estimate of Yi, Caramanis and Sanghavi, where there are enough slopes to hold k components."""
     slopes = sample.features[int(sample.intercept) :]
     if len(slopes) >= k - 1:
-        total = row_sum(slopes.T, sample.response[:, None], context.deadline)
+        total = Rows((slopes.T, sample.response[:, None]), context).sum
         if (moments := whitened_moments(total, sample.n, k - 1, WEAKEST)) is not None:
             lines = np.zeros((1, k, sample.q))
             lines[0, :, sample.q - len(slopes) :] = centred_points(*moments, context, mixture=True).T

@@ -10,16 +10,14 @@ from one of several regressions, the same functions give sums weighted by the mi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from unproject._context import Context, Deadline
-from unproject._numbers import check_range
+from unproject._context import Context
 from unproject._types import Floats
 
 BlockFunction: TypeAlias = Callable[[Floats, Floats], Floats]
@@ -28,9 +26,6 @@ RowSum: TypeAlias = Callable[[BlockFunction], Floats]
 
 WEAKEST = 0.02
 """A `least` for starts that will be polished. Sampling error often hides an eigenvalue below this share."""
-_BLOCK_ENTRIES = 2**18
-"""Two megabytes, which stay in cache between the passes over a block."""
-_LEAST_BLOCK_ROWS = 128
 _POWER_RESTARTS = 16
 _POWER_STEPS = 20
 """Power iteration on an orthogonal tensor converges quadratically: about 6 steps without noise."""
@@ -57,34 +52,6 @@ def third_moment_sum(directions: Floats, values: Floats, axes: Floats) -> Floats
 def _symmetric_product(vector: Floats, matrix: Floats) -> Floats:
     outer = vector[:, None, None] * matrix
     return outer + outer.transpose(1, 0, 2) + outer.transpose(1, 2, 0)
-
-
-def row_blocks(directions: Any, values: Any) -> Iterator[tuple[Floats, Floats]]:
-    """Checked float64 blocks of two matrices in memory, mapped from disk or in Dask, one at a time."""
-    n, d = directions.shape
-    rows = max(_BLOCK_ENTRIES // (d + values.shape[1]), _LEAST_BLOCK_ROWS)
-    # Dask computes a whole chunk for any slice of it, so each is fetched once.
-    lengths = directions.chunks[0] if hasattr(directions, "dask") else [n]
-    for first, last in pairwise(accumulate(lengths, initial=0)):
-        chunks = np.asarray(directions[first:last]), np.asarray(values[first:last])
-        for at in range(0, last - first, rows):
-            left, right = (np.asarray(chunk[at : at + rows], dtype=np.float64) for chunk in chunks)
-            check_range(left, "directions", first_row=first + at)
-            check_range(right, "values", first_row=first + at)
-            yield left, right
-
-
-def row_sum(directions: Any, values: Any, deadline: Deadline) -> RowSum:
-    """The `RowSum` that takes one block after another."""
-
-    def total(function: BlockFunction) -> Floats:
-        found: Any = 0.0
-        for block in row_blocks(directions, values):
-            deadline.check()
-            found += function(*block)
-        return np.asarray(found)
-
-    return total
 
 
 @dataclass(frozen=True, eq=False)

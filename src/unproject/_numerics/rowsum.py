@@ -36,6 +36,13 @@ def is_lazy(array: Any) -> bool:
     return hasattr(array, "__dask_graph__") and hasattr(array, "chunks")
 
 
+def is_plain(array: Any) -> bool:
+    """Whether this is a matrix of ordinary real numbers, which can be read and checked a block at a time."""
+    if not (is_lazy(array) or isinstance(array, np.ndarray)) or np.ma.isMaskedArray(array):
+        return False
+    return bool(array.ndim == 2 and array.size > 0 and array.dtype.kind in "biuf" and array.itemsize <= 8)
+
+
 @dataclass(frozen=True)
 class Rows:
     """Arrays of two dimensions with the same number of rows, the directions first and the values second."""
@@ -44,6 +51,8 @@ class Rows:
     context: Context
     check: bool = False
     """Whether to validate each block. One pass that does is enough."""
+    gaps: bool = False
+    """Whether the values may then hold NaN."""
 
     def sum(self, function: BlockFunction) -> Any:
         return reduce(operator.add, self._run(function, partial(reduce, operator.add)))
@@ -55,7 +64,7 @@ class Rows:
     def _run(self, function: BlockFunction, combine: Callable[[Iterable[Any]], Any]) -> Iterator[Any]:
         n, width = len(self.arrays[0]), sum(array.shape[1] for array in self.arrays)
         block = max(_BLOCK_ENTRIES // width, _LEAST_BLOCK_ROWS)
-        task = partial(_task, function, combine, block, self.check)
+        task = partial(_task, function, combine, block, self.check, self.gaps)
         if any(map(is_lazy, self.arrays)):
             yield from self._run_on_dask(task)
             return
@@ -107,6 +116,7 @@ def _task(
     combine: Callable[[Iterable[Any]], Any],
     block: int,
     check: bool,
+    gaps: bool,
     first: int,
     *arrays: Any,
 ) -> Any:
@@ -114,7 +124,7 @@ def _task(
         blocks: list[Floats] = [np.asarray(array[at : at + block], dtype=np.float64) for array in arrays]
         if check:
             check_range(blocks[0], "directions", first_row=first + at)
-            check_range(blocks[1], "values", allow_nan=True, first_row=first + at)
+            check_range(blocks[1], "values", allow_nan=gaps, first_row=first + at)
         return function(*blocks)
 
     with serial_blas():  # A Dask worker is another process, with its own BLAS.

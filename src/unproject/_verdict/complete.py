@@ -35,6 +35,10 @@ FAR = 5.0
 _BARELY = 1e-3
 """A move below this share of the points' spread widens the standard errors and casts no doubt."""
 _CHANCE = "The best fit cannot be told from chance."
+_GLASSY = 1.0
+"""Further log odds asked for each unknown that labels leave in doubt. Just above chance, the likelihood has
+many peaks that share some points; in simulations nearly all wrong answers fell within this margin."""
+_MOST_HANDOVERS = 8
 _BLURRY = 8.0
 """Below this ratio of spread to noise, sorting drags points far off, so EM starts from the candidate."""
 
@@ -61,9 +65,13 @@ def judge_complete(frame: Frame, candidate: Candidate, deadline: Deadline) -> Re
     case = _Case(frame, fit_candidate(frame, frame.offsets(candidate.points), deadline), deadline)
     status, message = case.decide(candidate)
     # A rival that turns out clearly better is the better candidate.
-    while case.better is not None:
+    for _ in range(_MOST_HANDOVERS):
+        if case.better is None:
+            break
         case = _Case(frame, case.better, deadline)
         status, message = case.decide(candidate)
+    if case.better is not None:
+        status, message = Status.FAILED, "Nearby points keep fitting better."
     return case.result(status, message)
 
 
@@ -84,6 +92,8 @@ class _Case:
     sharpened: Sharpened | None = None
     better: Polished | None = None
     conclusive: bool = False
+    lost: float = 0.0
+    """The largest share of a point's information that the doubt over labels takes."""
     alternatives: list[Floats] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -104,7 +114,8 @@ class _Case:
         frame = self.frame
         if reason := misfit.means_misfit(frame) or misfit.disagreement(frame, self.fit) or self._sharpen():
             return Status.FAILED, reason
-        if not (self.clean or frame.stated_noise) and self._odds(np.arange(frame.n)) < ODDS:
+        odds = math.inf if self.clean else self._odds(np.arange(frame.n))
+        if odds < ODDS and not frame.stated_noise:
             return Status.FAILED, _CHANCE
         if reason := misfit.outlying_row(frame, self.fit):
             # With rows to spare this is no local minimum, and more starts would only find it again.
@@ -116,8 +127,9 @@ class _Case:
             return Status.AMBIGUOUS, freedom.reason
         pool, listed = self._pool(candidate)
         rows = frame.distinct if frame.fit.rank > 1 else np.arange(frame.n)
-        weighed = len(rows) == frame.n and not (self.clean or frame.stated_noise)
-        if not (listed or weighed) and self._odds(rows) < ODDS:
+        if not listed and (self.clean or len(rows) < frame.n):
+            odds = self._odds(rows)
+        if odds < ODDS + _GLASSY * frame.fit.rank * (frame.k - 1) * self.lost:
             self._compare(self._other_starts(pool) if self.clean else iter(()))
             if not self.alternatives:
                 return Status.FAILED, _CHANCE
@@ -127,6 +139,8 @@ class _Case:
             self._compare(self._other_starts(pool))
         if self.alternatives:
             return Status.AMBIGUOUS, "Another set of points fits as well. Add a direction to tell them apart."
+        if not self._inside(self.points):
+            return Status.FAILED, "The points that fit lie outside the bounds."
         if self.reliable.all():
             return Status.SOLVED, "The points fit to within the noise, far better than chance."
         if not self.reliable.any():
@@ -178,6 +192,7 @@ class _Case:
         # Rounding grows with a point's length, so one that clearly fits worse keeps its own level.
         self.noises = np.where(own > self.noise * (1.3 + 3 / math.sqrt(frame.fit.spare + 1)), own, self.noise)
         variances = unit_variances(frame, self.fit, self.deadline)
+        self.lost = max(1 - float((frame.fit.inverse**2).sum() / variances.sum(axis=1).max()), 0.0)
         self.stderr = np.sqrt(variances) * self.noises[:, None] * frame.scaling.units
         if self.clean:
             self.stderr = np.maximum(
@@ -232,6 +247,7 @@ class _Case:
             if other is not None:
                 yield other
         if not self.clean:
+            yield from rivals.shaken(frame, self.fit)
             # Blocks coupled more weakly than the noise are as good as independent.
             coupling = 2.0 ** math.ceil(math.log2(min(10 * self.noise / frame.spread, 0.1)))
             tolerance = FAR * self.stderr.max(axis=0)
@@ -245,14 +261,20 @@ class _Case:
             moved = unmatched(
                 self.points, points, self.stderr + CLEAN * self.frame.rounding * self.frame.scaling.units
             )
-            if not moved.any():
+            if not moved.any() or not self._inside(points):
                 continue
             lead = advantage(self.frame, self.fit, other)
-            if lead < -ODDS:
+            if lead < (-ODDS if self._inside(self.points) else ODDS):
                 self.better = other
             elif lead < ODDS and self._holds_exactly(other):
                 self.reliable &= ~moved
                 self.alternatives.append(points)
+
+    def _inside(self, points: Floats) -> bool:
+        if (box := self.frame.problem.design.bounds) is None:
+            return True
+        slack = FAR * self.stderr.max(axis=0)
+        return bool(np.all((points >= box[0] - slack) & (points <= box[1] + slack)))
 
     def _holds_exactly(self, other: Polished) -> bool:
         if self.sharpened is None:

@@ -92,7 +92,7 @@ def extend(rows: Rows, sample: Result, scaling: Scaling, noise: float) -> Result
     """
     (k, d), n = sample.points.shape, len(rows.arrays[0])
     whiten = scaling.fit.inverse * scaling.units[:, None]
-    root = np.linalg.cholesky(replace(rows, check=True).sum(partial(_gram, whiten)))
+    root = np.linalg.cholesky(replace(rows, check=True, gaps=True).sum(partial(_gram, whiten)))
     inverse = whiten @ np.linalg.inv(root).T
     # Rounding errors have heavier tails than noise, and the sample's points are a little off.
     reach = max(1.3 * noise, min(30 * noise, 1e-5 * float(np.abs(sample.points / scaling.units).max())))

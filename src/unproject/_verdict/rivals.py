@@ -12,12 +12,17 @@ from unproject._numerics.cover import Pool
 from unproject._numerics.frame import Frame
 from unproject._numerics.meeting import consistent_points, probes
 from unproject._types import Floats, Ints
+from unproject._verdict.polish import Polished
 
 _CHEAP_LISTING = 5e4
 """Work, in probes, spent on listing all solutions of data that shows no special structure."""
 _DEAR_LISTING = 2e7
 """The same for whole-number data, where second solutions are common."""
 _LARGEST_POOL = 3000
+_SHAKES = (3, 4, 5, 6) * 3
+_CROWDED = 12
+"""Rows a dimension below which the honesty benchmark shows nearby peaks."""
+_LARGEST_SHAKEN = 1000
 
 
 def swaps(frame: Frame, places: Ints, noise: float) -> Iterator[tuple[Ints, Floats]]:
@@ -40,6 +45,17 @@ def swaps(frame: Frame, places: Ints, noise: float) -> Iterator[tuple[Ints, Floa
     cost = gaps * (gaps * (1 - fit.leverage)[:, None] - np.diff(residual, axis=1))
     for i, j in np.argwhere(moving & (cost < ODDS * noise**2)):
         yield owners[i, j : j + 2], fit.inverse @ fit.basis[i] * gaps[i, j]
+
+
+def shaken(frame: Frame, fit: Polished) -> Iterator[Floats]:
+    """Offsets a few standard errors away. With few rows and labels in doubt, another peak may be that near."""
+    doubt = float(frame.fit.leverage @ fit.doubt.max(axis=1)) / (frame.fit.rank * fit.noise**2)
+    if doubt < 0.02 or frame.n > _CROWDED * frame.fit.rank or frame.values.size > _LARGEST_SHAKEN:
+        return
+    rng = np.random.default_rng(0)  # The verdict on given points must not depend on the caller's seed.
+    for size in _SHAKES:
+        shake = frame.fit.inverse @ rng.standard_normal((frame.fit.rank, frame.k)) * (size * fit.noise)
+        yield fit.offsets + shake - shake.mean(axis=1, keepdims=True)
 
 
 def list_all(frame: Frame, noise: float, on_grid: bool, deadline: Deadline) -> Floats | None:

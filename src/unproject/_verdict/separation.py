@@ -20,6 +20,8 @@ _BLURRED = 4.0
 """Points whose projections differ by less than this many noise levels may be one repeated point."""
 _ESTABLISHED = 0.2
 """Such a pair still has a position if its blur is below this share of the spread of all points."""
+_ALL_PAIRS = 8
+"""With this few points and few rows, any two may be crossed, not only neighbours."""
 _TIGHT = 3.0
 _MOST_CLUSTERED = 3000
 
@@ -50,6 +52,8 @@ def confusable(frame: Frame, fit: Labelled, noises: Floats) -> tuple[Bools, Floa
     neighbours, spacing = nearest_neighbours(coordinates)
     doubtful, blur = np.zeros(frame.k, dtype=bool), np.zeros(frame.k)
     pairs = np.column_stack([np.arange(frame.k), neighbours])
+    if frame.k <= _ALL_PAIRS and frame.n < frame.k * frame.d * 4 and not frame.clean:
+        pairs = np.column_stack(np.triu_indices(frame.k, 1))
     rows = frame.distinct if frame.fit.rank > 1 else np.arange(frame.n)
     # Two points are one pair, whose odds are those of the whole fit.
     for groups in (pairs, *_tight_clusters(coordinates)) if frame.k > 2 else ():

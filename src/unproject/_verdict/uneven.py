@@ -16,6 +16,7 @@ from unproject._result import Candidate, Result, Status
 from unproject._verdict.complete import fit_candidate, judge_complete
 from unproject._verdict.judge import judge, judge_as_lists
 from unproject._verdict.list_choice import Conclusive
+from unproject._verdict.misfit import outlying_row
 
 _PRIOR_DOF = 3.0
 """Each row's noise is drawn towards the typical level as if by this many more values: Student's t."""
@@ -46,9 +47,11 @@ def _with_strays(problem: Problem, best: Result, context: Context) -> Result | N
 
 def _with_row_noise(problem: Problem, best: Result, context: Context) -> Result | None:
     """Estimate each row's noise by reweighting. Only a fit whose one fault was an outlying row gets this."""
-    if problem.design.stated_noise is not None or not isinstance(best, Conclusive):
-        return None
     frame, points, k = problem.derived(make_frame), best.points, len(best.points)
+    if problem.design.stated_noise is not None or not isinstance(best, Conclusive) or k != frame.k:
+        return None
+    if not outlying_row(frame, fit_candidate(frame, frame.offsets(points), context.deadline)):
+        return None
     units, dof = frame.scaling.weights, k - (frame.noise_dof == 0)
     for _ in range(_REWEIGHTINGS):
         fit = fit_candidate(frame, frame.offsets(points), context.deadline)

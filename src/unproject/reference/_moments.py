@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from unproject._context import make_context
 from unproject._errors import InputError, RecoveryError
 from unproject._limits import memory_budget
 from unproject._numerics.blas import serial_blas
-from unproject._numerics.moments import independent_points, row_sum, whitened_moments
+from unproject._numerics.moments import independent_points, whitened_moments
+from unproject._numerics.rowsum import Rows, is_plain
 from unproject._result import lexicographic_order
 from unproject._types import Floats
 from unproject.reference._input import read_complete
@@ -32,7 +31,7 @@ def moment_recover(directions: Any, values: Any, rng: Any = 0) -> Floats:
     (k, d) float64, rows in lexicographic order.
     """
     context = make_context(rng)
-    if not (_streams(directions) and _streams(values) and len(directions) == len(values)):
+    if not (is_plain(directions) and is_plain(values) and len(directions) == len(values)):
         directions, values = (numbers.floats for numbers in read_complete(directions, values))
     (n, d), k = directions.shape, values.shape[1]
     if k > d:
@@ -40,7 +39,7 @@ def moment_recover(directions: Any, values: Any, rng: Any = 0) -> Floats:
     if 24 * (d**2 + k**3) > memory_budget():
         raise InputError(f"the moments of {k:,} points in {d:,} dimensions are above the memory limit")
     with serial_blas():
-        moments = whitened_moments(row_sum(directions, values, context.deadline), n, k)
+        moments = whitened_moments(Rows((directions, values), context, check=True).sum, n, k)
         if moments is None:
             raise RecoveryError(
                 f"the second moment has fewer than {k} positive eigenvalues: the measurements are too few, "
@@ -48,9 +47,3 @@ def moment_recover(directions: Any, values: Any, rng: Any = 0) -> Floats:
             )
         points = independent_points(*moments, context).T
     return points[lexicographic_order(points)]
-
-
-def _streams(array: Any) -> bool:
-    """Whether this is a plain real matrix, whose entries can be checked as its blocks are read."""
-    plain = hasattr(array, "dask") or (isinstance(array, np.ndarray) and not np.ma.isMaskedArray(array))
-    return bool(plain and array.ndim == 2 and array.size > 0 and array.dtype.kind in "biuf")

@@ -15,7 +15,8 @@ import numpy as np
 
 from unproject._context import Context
 from unproject._numerics.frame import make_frame
-from unproject._numerics.moments import WEAKEST, centred_points, row_sum, too_many_points, whitened_moments
+from unproject._numerics.moments import WEAKEST, centred_points, too_many_points, whitened_moments
+from unproject._numerics.rowsum import Rows
 from unproject._problem import Problem, Shape
 from unproject._result import Candidate
 from unproject.solvers.base import NEEDS_COMPLETE, Assessment, Step
@@ -41,7 +42,7 @@ class Moments:
         offsets = np.zeros((frame.d, k))
         if k > 1 and frame.spread > 0:
             directions, values = frame.fit.basis, frame.values / frame.spread
-            total = row_sum(directions, values, context.deadline)
+            total = Rows((directions, values), context).sum
             # Orthonormal columns times the root of n have the covariance of standard Gaussian ones.
             root = math.sqrt(n)
             moments = whitened_moments(lambda part: total(lambda w, y: part(root * w, y)), n, k - 1, WEAKEST)
