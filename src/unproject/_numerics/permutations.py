@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unproject._context import Deadline
 from unproject._numerics.jit import inlined, kernel
 from unproject._types import Floats, Ints
 
@@ -23,6 +24,10 @@ _REACH = 7
 _EDGES_PER_POINT = 130
 """The trellis of eight points has 128 edges a point; past that, Sinkhorn is cheaper."""
 _SINKHORN_SWEEPS = 12
+_BIN = 0.25
+"""Standard deviations within which Sinkhorn's method takes values as equal."""
+_CHUNK = 100_000
+"""Values between looks at the deadline."""
 
 
 class Posterior(NamedTuple):
@@ -33,15 +38,20 @@ class Posterior(NamedTuple):
     """Shape (n,): the log of the total weight of all matchings."""
 
 
-def posterior(predicted: Floats, values: Floats, variance: float | Floats) -> Posterior:
+def posterior(
+    predicted: Floats, values: Floats, variance: float | Floats, deadline: Deadline | None = None
+) -> Posterior:
     """Average over matchings. Rows of `values` ascend; `variance` is one number or one a row."""
     n, k = predicted.shape
     result = Posterior(np.empty((n, k)), np.zeros((n, k)), np.empty(n))
-    order = np.argsort(predicted, axis=1)
-    rows = (np.ascontiguousarray(predicted), np.ascontiguousarray(values), order, np.full(n, 1 / variance))
-    edges = _EDGES_PER_POINT * k + 16
-    slots = np.zeros(1 << min(2 * _REACH + 1, _REACH + k), np.int64)
-    _average(*rows, *result, np.empty((6, k)), np.empty((5, edges), np.int64), np.empty((3, edges)), slots)
+    predicted, values = np.ascontiguousarray(predicted), np.ascontiguousarray(values)
+    rows = (predicted, values, np.argsort(predicted, axis=1), np.full(n, 1 / variance), *result)
+    edges, slots = _EDGES_PER_POINT * k + 16, np.zeros(1 << min(2 * _REACH + 1, _REACH + k), np.int64)
+    scratch = (np.empty((5, k)), np.empty((5, edges), np.int64), np.empty((3, edges)), slots)
+    for first in range(0, n, step := max(_CHUNK // k, 1)):
+        if deadline is not None:
+            deadline.check()
+        _average(*(array[first : first + step] for array in rows), *scratch)
     return result
 
 
@@ -83,7 +93,7 @@ def _average(
                 if a:
                     potential[a] = potential[a - 1] + (value[a] - value[a - 1]) * (pull[a] + pull[a - 1]) / 2
             gain = _pair(line) if size == 2 else _trellis(size, line, links, weights, slots)
-            total += gain if gain >= 0 else _sinkhorn(size, line)
+            total += gain if gain >= 0 else _sinkhorn(size, line, _BIN / math.sqrt(precision[i]))
             for a in range(size):
                 mean[i, order[i, origin + a]] += first[a]
                 variance[i, order[i, origin + a]] = max(second[a] - first[a] ** 2, 0.0)
@@ -91,23 +101,23 @@ def _average(
 
 
 @inlined
-def _cost(line: Floats, a: int, b: int) -> float:
-    """The cost of giving point a value b, shifted to be zero for a = b and positive otherwise."""
-    return float(line[2, b] - line[2, a] - line[0, a] * (line[1, b] - line[1, a]))
+def _cost(line: Floats, a: int, value: float, potential: float) -> float:
+    """The cost of giving point a some value, shifted to be zero for its own and positive for others."""
+    return potential - line[2, a] - line[0, a] * (value - line[1, a])
 
 
 @inlined
-def _credit(line: Floats, a: int, b: int, probability: float) -> None:
-    shift = line[1, b] - line[1, a]
+def _credit(line: Floats, a: int, value: float, probability: float) -> None:
+    shift = value - line[1, a]
     line[3, a] += probability * shift
     line[4, a] += probability * shift * shift
 
 
 @inlined
 def _pair(line: Floats) -> float:
-    odds = math.exp(-2 * _cost(line, 0, 1))
-    _credit(line, 0, 1, odds / (1 + odds))
-    _credit(line, 1, 0, odds / (1 + odds))
+    odds = math.exp(-2 * _cost(line, 0, line[1, 1], line[2, 1]))
+    _credit(line, 0, line[1, 1], odds / (1 + odds))
+    _credit(line, 1, line[1, 0], odds / (1 + odds))
     return math.log1p(odds)
 
 
@@ -123,13 +133,13 @@ def _trellis(size: int, line: Floats, links: Ints, weights: Floats, slots: Ints)
     layer, nodes, edges, floor = 0, 1, 0, math.exp(-_NEGLIGIBLE)
     for a in range(size):
         for far in (a - _REACH - 1, a + _REACH + 1):
-            if 0 <= far < size and _cost(line, a, far) < 2.0:
+            if 0 <= far < size and _cost(line, a, line[1, far], line[2, far]) < 2.0:
                 return -1.0
         end, heaviest = nodes, 0.0
         for node in range(layer, end):
             heaviest = max(heaviest, forward[node])
         for b in range(max(a - _REACH, 0), min(a + _REACH + 1, size)):
-            cost = _cost(line, a, b)
+            cost = _cost(line, a, line[1, b], line[2, b])
             if cost > _NEGLIGIBLE:
                 continue
             step, bit = math.exp(-cost), 1 << (b - a + _REACH)
@@ -160,44 +170,57 @@ def _trellis(size: int, line: Floats, links: Ints, weights: Floats, slots: Ints)
     for edge in range(edges - 1, -1, -1):
         flow = weight[edge] * backward[target[edge]]
         backward[source[edge]] += flow
-        _credit(line, point[edge], choice[edge], flow * forward[source[edge]])
+        _credit(line, point[edge], line[1, choice[edge]], flow * forward[source[edge]])
     return max(math.log(forward[layer]), 0.0)
 
 
 @kernel
-def _sinkhorn(size: int, line: Floats) -> float:
-    """Marginals by alternate scaling of a banded matrix, and Bethe's estimate of the log weight."""
+def _sinkhorn(size: int, line: Floats, width: float) -> float:
+    """Marginals by alternate scaling of a banded matrix, and Bethe's estimate of the log weight.
+
+    Values within `width` of each other share a column, which bounds the band however dense they are.
+    """
+    columns, home, bins = np.zeros((5, size)), np.empty(size, np.int64), 0
+    value, potential, count, scale, load = columns[0], columns[1], columns[2], columns[3], columns[4]
+    edge, width = -math.inf, min(width, (line[1, size - 1] - line[1, 0]) / 32)
+    for b in range(size):
+        if line[1, b] > edge:
+            edge, bins = line[1, b] + width, bins + 1
+        home[b] = at = bins - 1
+        count[at] += 1
+        value[at] += (line[1, b] - value[at]) / count[at]
+        potential[at] += (line[2, b] - potential[at]) / count[at]
+        scale[at] = 1.0
     low, start = np.empty(size, np.int64), np.zeros(size + 1, np.int64)
     for a in range(size):
-        below = above = a
-        while below > 0 and _cost(line, a, below - 1) < _NEGLIGIBLE:
+        below = above = home[a]
+        while below > 0 and _cost(line, a, value[below - 1], potential[below - 1]) < _NEGLIGIBLE:
             below -= 1
-        while above + 1 < size and _cost(line, a, above + 1) < _NEGLIGIBLE:
+        while above + 1 < bins and _cost(line, a, value[above + 1], potential[above + 1]) < _NEGLIGIBLE:
             above += 1
-        low[a], start[a + 1] = below, start[a] + above + 1 - below
-    band, scales = np.empty(start[size]), np.zeros((3, size))
-    row, column, load = scales[0], scales[1], scales[2]
+        low[a], start[a + 1] = below - start[a], start[a] + above + 1 - below
+    band, row = np.empty(start[size]), np.empty(size)
     for a in range(size):
-        column[a] = 1.0
         for at in range(start[a], start[a + 1]):
-            band[at] = math.exp(-_cost(line, a, low[a] + at - start[a]))
-    for _ in range(_SINKHORN_SWEEPS):
-        for a in range(size):
-            if load[a] > 0:
-                column[a], load[a] = 1 / load[a], 0.0
+            band[at] = count[low[a] + at] * math.exp(
+                -_cost(line, a, value[low[a] + at], potential[low[a] + at])
+            )
+    for sweep in range(_SINKHORN_SWEEPS):
+        for b in range(bins if sweep else 0):
+            scale[b], load[b] = count[b] / load[b], 0.0
         for a in range(size):
             total = 0.0
             for at in range(start[a], start[a + 1]):
-                total += band[at] * column[low[a] + at - start[a]]
+                total += band[at] * scale[low[a] + at]
             row[a] = 1 / total
             for at in range(start[a], start[a + 1]):
-                load[low[a] + at - start[a]] += band[at] * row[a]
+                load[low[a] + at] += band[at] * row[a]
     gain = 0.0
     for a in range(size):
-        gain -= math.log(row[a] * column[a])
+        gain -= math.log(row[a] * scale[home[a]])
         for at in range(start[a], start[a + 1]):
-            b = low[a] + at - start[a]
-            probability = band[at] * row[a] * column[b]
-            _credit(line, a, b, probability)
-            gain += (1 - probability) * math.log(max(1 - probability, 1e-300))
+            b = low[a] + at
+            probability = band[at] * row[a] * scale[b]
+            _credit(line, a, value[b], probability)
+            gain += (count[b] - probability) * math.log(max(1 - probability / count[b], 1e-300))
     return max(gain, 0.0)

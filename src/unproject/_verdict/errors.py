@@ -45,12 +45,13 @@ def _label_covariance(frame: Frame, polished: Polished, deadline: Deadline) -> F
     """
     cavity, widening = held_out(frame, polished.predicted, polished.expected)
     variance, nudge = polished.noise**2 * widening, 0.02 * polished.noise
-    base = posterior(cavity, frame.values, variance).mean
+    base = posterior(cavity, frame.values, variance, deadline).mean
     slopes = np.empty((frame.n, frame.k, frame.k))
     for b in range(frame.k):
         deadline.check()
         slopes[:, b] = (
-            posterior(cavity + nudge * (np.arange(frame.k) == b), frame.values, variance).mean - base
+            posterior(cavity + nudge * (np.arange(frame.k) == b), frame.values, variance, deadline).mean
+            - base
         )
     covariance = (slopes + slopes.transpose(0, 2, 1)) * (widening / (2 * nudge))[:, None, None]
     # A row's own labels do not move its held-out prediction, which tempers their response.

@@ -86,7 +86,7 @@ def polish(frame: Frame, start: Polished, deadline: Deadline) -> Polished:
     for _ in range(_STEPS):
         deadline.check()
         cavity, widening = held_out(frame, predicted, expected)
-        mean, doubt, _ = posterior(cavity, frame.values, noise**2 * widening)
+        mean, doubt, _ = posterior(cavity, frame.values, noise**2 * widening, deadline)
         mean -= mean.mean(axis=1, keepdims=True)
         coordinates = basis.T @ mean
         refit = basis @ coordinates

@@ -48,7 +48,7 @@ def swaps(frame: Frame, places: Ints, noise: float) -> Iterator[tuple[Ints, Floa
 
 
 def shaken(frame: Frame, fit: Polished) -> Iterator[Floats]:
-    """Offsets a few standard errors away. With few rows and labels in doubt, another peak may be that near."""
+    """Offsets a few standard errors away. With few rows and unsure labels, another peak may be that near."""
     doubt = float(frame.fit.leverage @ fit.doubt.max(axis=1)) / (frame.fit.rank * fit.noise**2)
     if doubt < 0.02 or frame.n > _CROWDED * frame.fit.rank or frame.values.size > _LARGEST_SHAKEN:
         return

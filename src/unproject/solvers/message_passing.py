@@ -56,7 +56,7 @@ class MessagePassing:
         evidence, precision, fitted = np.zeros_like(values), 0.0, belief
         for _ in range(self.steps):
             # 1. Average over permutations, and keep what that adds to the belief.
-            mean, variance, _ = posterior(belief, values, doubt + noise)
+            mean, variance, _ = posterior(belief, values, doubt + noise, context.deadline)
             trust = doubt / (doubt + noise)
             mean = belief + trust[:, None] * (mean - belief)
             left = float(np.mean(1 - trust + trust**2 * variance.sum(axis=1) / (k - 1) / doubt))
