@@ -10,11 +10,12 @@ import numpy as np
 
 import unproject
 from benchmarks.common import Table, duration, seeds, timed, trials
-from unproject._context import make_context
+from unproject._context import Deadline
 from unproject._design import make_design
+from unproject._numerics.equations import Equations
 from unproject._numerics.frame import make_frame
 from unproject._problem import make_problem
-from unproject.solvers import lattice
+from unproject.solvers.lattice import joint_lattice
 
 LIBRARIES = {
     "python-flint": lambda basis, delta: flint.fmpz_mat(basis).lll(delta=delta, eta=0.51).tolist(),
@@ -75,9 +76,7 @@ def algorithm_1(data):
 
 def joint(data):
     frame = make_problem(make_design(data.directions), data.values).derived(make_frame)
-    rows = lattice.Rows(frame, 1, make_context())
-    rows.bits = 2000  # The library needs more than the solver would work out.
-    generators, equations = lattice.joint_lattice(rows.terms())
+    generators, equations = joint_lattice(Equations(frame, 1, 2000, Deadline(60)).terms)
     size = max(abs(entry) for entry in equations[:, 0]).bit_length()
 
     def bases(bits):

@@ -82,7 +82,7 @@ class Knapsack:
         self.profile: Floats = np.log2(np.diag(self._shape))
         """The log2 of the Gram-Schmidt lengths."""
 
-    def search(self, floor: int, harder: bool = True) -> Iterator[float]:
+    def search(self, floor: int, largest_block: int = BLOCK_SIZES[-1]) -> Iterator[float]:
         """Feed bits until a residual of 2**floor counts as one unit, then reduce harder.
 
         Yields the modelled seconds of each piece of work; the basis is worth a look after each.
@@ -94,8 +94,8 @@ class Knapsack:
             self._early = missing > max(step * self.m, 0.15 * self.rank)
             if step < 1 or not (yield from self._round(step, _LOOSE if self._early else _TIGHT)):
                 return
-        for block in BLOCK_SIZES if harder else ():
-            for _ in range(8 if block < self.rank + 10 and not self._exhausted() else 0):
+        for block in BLOCK_SIZES:
+            for _ in range(8 if block <= min(self.rank + 9, largest_block) and not self._exhausted() else 0):
                 before = self._potential()
                 yield from self._tour(min(block, self.rank))
                 if self._potential() > before - 2e-4 * self.rank**2:

@@ -10,28 +10,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.special
 
 from unproject._context import Deadline
-from unproject._numerics.alternation import alternate, arrange, ranks
-from unproject._numerics.chance import ODDS, expected_evidence, labellings
+from unproject._numerics.alternation import ranks
+from unproject._numerics.chance import ODDS, labellings
 from unproject._numerics.frame import CLEAN, Frame
 from unproject._result import Candidate, Result, Status, Unexplained, lexicographic_order
-from unproject._types import Bools, Floats, Ints
+from unproject._types import Floats, Ints
 from unproject._verdict import misfit, rivals
+from unproject._verdict.candidate import fit_candidate
 from unproject._verdict.errors import unit_variances
 from unproject._verdict.evidence import Labelled, log_odds
 from unproject._verdict.freedom import exchange_blocks, find_freedom
 from unproject._verdict.list_choice import Conclusive
-from unproject._verdict.polish import Polished, advantage, labels_are_sure, polish, settle
+from unproject._verdict.polish import Polished, advantage
 from unproject._verdict.precision import Sharpened, grid_noise, sharpen
-from unproject._verdict.separation import confusable, distances
+from unproject._verdict.separation import FAR, confusable, unmatched
 
-FAR = 5.0
-"""Standard errors beyond which two answers differ."""
 _BARELY = 1e-3
 """A move below this share of the points' spread widens the standard errors and casts no doubt."""
 _CHANCE = "The best fit cannot be told from chance."
@@ -39,25 +38,6 @@ _GLASSY = 1.0
 """Further log odds asked for each unknown that labels leave in doubt. Just above chance, the likelihood has
 many peaks that share some points; in simulations nearly all wrong answers fell within this margin."""
 _MOST_HANDOVERS = 8
-_BLURRY = 8.0
-"""Below this ratio of spread to noise, sorting drags points far off, so EM starts from the candidate."""
-
-
-def fit_candidate(frame: Frame, offsets: Floats, deadline: Deadline) -> Polished:
-    """Sort and refit, then average over labellings if any are in doubt and the fit has a chance."""
-    predicted, no_doubt = frame.directions @ offsets, np.zeros_like(frame.values)
-    if frame.spread < _BLURRY * frame.noise and frame.fit.spare > 2 * frame.fit.rank and frame.k > 1:
-        start = Polished(
-            offsets, predicted, arrange(frame.values, predicted), no_doubt, frame.noise, no_doubt[0]
-        )
-        return polish(frame, start, deadline)
-    arranged, level = alternate(frame.fit, frame.values, predicted, deadline)
-    fit = settle(frame, arranged, no_doubt)
-    if fit.noise <= CLEAN * frame.rounding or misfit.too_large(frame, level) or labels_are_sure(frame, fit):
-        return fit
-    # Sorting understates the noise, so a fit that is hopeless at that level needs no polish.
-    hopeless = expected_evidence(replace(frame.shape, bits=math.log2(frame.spread / fit.noise))) < -ODDS
-    return fit if hopeless and frame.fit.spare < 2 * frame.fit.rank else polish(frame, fit, deadline)
 
 
 def judge_complete(frame: Frame, candidate: Candidate, deadline: Deadline) -> Result:
@@ -73,13 +53,6 @@ def judge_complete(frame: Frame, candidate: Candidate, deadline: Deadline) -> Re
     if case.better is not None:
         status, message = Status.FAILED, "Nearby points keep fitting better."
     return case.result(status, message)
-
-
-def unmatched(points: Floats, others: Floats, stderr: Floats) -> Bools:
-    """Which points have none of the others within their errors."""
-    scale = np.maximum(np.median(stderr, axis=0), 1e-300)
-    nearest = np.concatenate([band.argmin(axis=1) for band in distances(points / scale, others / scale)])
-    return np.asarray((np.abs(points - others[nearest]) > FAR * stderr).any(axis=1))
 
 
 @dataclass
@@ -194,7 +167,8 @@ class _Case:
         variances = unit_variances(frame, self.fit, self.deadline)
         self.lost = max(1 - float((frame.fit.inverse**2).sum() / variances.sum(axis=1).max()), 0.0)
         self.stderr = np.sqrt(variances) * self.noises[:, None] * frame.scaling.units
-        if self.clean:
+        if self.clean and not frame.stated_noise:
+            # Rounding errors add up less kindly than independent noise.
             self.stderr = np.maximum(
                 4 * self.stderr * math.exp(-self.sharpening), np.spacing(np.abs(self.points))
             )

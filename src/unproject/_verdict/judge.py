@@ -13,9 +13,11 @@ from unproject._numerics.frame import make_frame
 from unproject._problem import Problem
 from unproject._result import Candidate, Result, Status, no_points
 from unproject._types import Floats
-from unproject._verdict.complete import FAR, fit_candidate, judge_complete, unmatched
+from unproject._verdict.candidate import fit_candidate
+from unproject._verdict.complete import judge_complete
 from unproject._verdict.list_choice import prefers_lists
 from unproject._verdict.polish import advantage
+from unproject._verdict.separation import FAR, unmatched
 
 _AS_WRITTEN = 1e-6
 """Given points may be this far off, relative to the largest coordinate: they may have been rounded."""

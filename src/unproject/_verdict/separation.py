@@ -16,6 +16,8 @@ from unproject._numerics.frame import Frame
 from unproject._types import Bools, Floats, Ints
 from unproject._verdict.evidence import Labelled, log_odds
 
+FAR = 5.0
+"""Standard errors beyond which two answers differ."""
 _BLURRED = 4.0
 """Points whose projections differ by less than this many noise levels may be one repeated point."""
 _ESTABLISHED = 0.2
@@ -32,6 +34,13 @@ def distances(first: Floats, second: Floats) -> Iterator[Floats]:
     for start in range(0, len(first), band):
         differences = first[start : start + band, None] - second
         yield np.sqrt(np.einsum("ijk,ijk->ij", differences, differences))
+
+
+def unmatched(points: Floats, others: Floats, stderr: Floats) -> Bools:
+    """Which points have none of the others within their errors."""
+    scale = np.maximum(np.median(stderr, axis=0), 1e-300)
+    nearest = np.concatenate([band.argmin(axis=1) for band in distances(points / scale, others / scale)])
+    return np.asarray((np.abs(points - others[nearest]) > FAR * stderr).any(axis=1))
 
 
 def nearest_neighbours(coordinates: Floats) -> tuple[Ints, Floats]:

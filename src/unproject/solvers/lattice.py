@@ -15,12 +15,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
 from unproject._context import Context
 from unproject._numerics import knapsack
-from unproject._numerics.exact import exact_directions, from_flint, leading_floats, refine, whole
-from unproject._numerics.frame import Frame, LeastSquares, independent_rows, make_frame
+from unproject._numerics.equations import Equations
+from unproject._numerics.frame import Frame, make_frame
 from unproject._problem import Problem, Shape
 from unproject._result import Candidate
 from unproject._types import Floats, Ints, Objects
@@ -46,12 +45,12 @@ class Lattice:
         frame = problem.derived(make_frame)
         shape = frame.shape
         spare = _best_spare(shape)[0]
-        yield from Rows(frame, spare, context).search()
+        yield from _Search(frame, spare, context).run()
         # Ties and gridded values carry less than the model assumes, which more rows can make up for.
         if (
             more := min(shape.n - shape.d, 3 * spare + 2, knapsack.MOST_RANK // (shape.k - 1) - shape.d)
         ) > spare:
-            yield from Rows(frame, more, context).search()
+            yield from _Search(frame, more, context).run()
 
 
 def _bits_needed(n: int, k: int, block: int = 2) -> float:
@@ -93,85 +92,40 @@ def _best_spare(shape: Shape) -> tuple[int, Assessment]:
     return best
 
 
-class Rows:
-    """The measurements that the lattice is built on, with their equations in exact integers."""
+class _Search:
+    """One lattice search, and the smaller ones that follow when it finds only some of the points."""
 
     def __init__(self, frame: Frame, spare: int, context: Context) -> None:
-        self.frame, self.context = frame, context
-        basis = frame.fit.basis[frame.distinct]
-        core = independent_rows(basis)
-        # Rows whose values lie far apart give equations the most to go on.
-        gaps = np.diff(frame.values[frame.distinct], axis=1).min(axis=1)
-        gaps[core] = np.inf
-        self.rows: Ints = np.sort(frame.distinct[np.argsort(-gaps, kind="stable")[: frame.fit.rank + spare]])
-        self.fit = LeastSquares(frame.directions[self.rows])
-        self.values: Floats = frame.values[self.rows]
+        bits = 1.25 * _bits_needed(frame.fit.rank + spare, frame.k) / spare + 60
+        self.frame, self.equations = frame, Equations(frame, spare, bits, context.deadline)
+        self.fit = self.equations.fit
         self.tolerance = 30 * frame.noise * (1 + 3 / max(frame.noise_dof, 1) ** 2)
-        self.bits = int(min(frame.shape.bits, 1.25 * _bits_needed(len(self.rows), frame.k) / spare + 60)) + 30
+        # A choice's residual is k times the noise, and should count a little more than one coordinate.
+        scale = math.log2(frame.k / math.sqrt(frame.k - 1)) - 1
+        self.floors = [math.ceil(level + scale) for level in self.equations.noise_levels()]
 
-    def search(self) -> Iterator[Step]:
-        terms = self.terms()
-        found = np.empty((0, len(self.rows)))
-        yield from self._search(terms, self.values, found, self._floors(terms))
+    def run(self) -> Iterator[Step]:
+        values = self.frame.values[self.equations.rows]
+        return self._search(self.equations.terms, values, np.empty((0, len(values))))
 
-    def terms(self) -> Objects:
-        """Shape (n, k, m): each value's part in each equation. The equations are orthonormal."""
-        frame, rows = self.frame, self.rows
-        weights = frame.scaling.weights[rows, None]
-        null = scipy.linalg.qr(self.fit.basis)[0][:, self.fit.rank :] * weights
-        exponent = 60 - math.frexp(float(weights.min()))[1]
-        start, design = whole(null, exponent), frame.problem.design
-        # With every row in use, the verdict shares the slow conversion to FLINT's integers.
-        matrix, below = (design if len(rows) == frame.n else design.select(rows)).derived(exact_directions)
-        matrix = matrix.transpose()
-
-        def solve(misfit: Floats) -> Floats:
-            return self.fit.basis @ (self.fit.inverse.T @ (misfit * frame.scaling.units[:, None])) * weights
-
-        correction = refine(matrix, matrix * start, below, solve, self.bits - 45, self.context.deadline)
-        values, values_below = frame.numbers.map(lambda array: array[rows]).scaled
-        self.log_unit = exponent + correction.shift + math.log2(values_below)
-        return (
-            values[:, :, None] * from_flint(start * (1 << correction.shift) - correction.numerators)[:, None]
-        )
-
-    def _floors(self, terms: Objects) -> list[int]:
-        """The log2 of the noise in the terms' units: one level or, for values that may be exact, two."""
-        frame, k = self.frame, self.frame.k
-        deepest = self.log_unit + math.log2(frame.spread) - self.bits + 20
-        sums, exponent = leading_floats(terms.sum(axis=(0, 1)).tolist(), (terms.shape[2],))
-        # The sum of all the points satisfies the equations whatever the labels, so it leaves only noise.
-        shown = exponent + math.log2(float(np.mean(sums**2)) / k + 1e-300) / 2
-        written = self.log_unit + math.log2(frame.magnitude) - frame.numbers.written_bits - 2
-        if frame.shape.bits < math.inf:
-            levels = [
-                max(self.log_unit + math.log2(frame.noise) - 1.5 * frame.clean, shown if len(sums) > 3 else 0)
-            ]
-            if shown < levels[0] - 12 and frame.noise_dof:
-                levels.append(deepest)
-        elif not frame.noise_dof:
-            levels = [written, deepest] if frame.numbers.written_bits > 48 else [deepest]
-        else:
-            levels = [max(shown, written)] if shown > written - 12 else [deepest]
-        # A choice's residual is k times the noise, and should count as much as one of its coordinates.
-        return sorted(
-            {math.ceil(max(level, deepest) + math.log2(k / math.sqrt(k - 1)) - 1) for level in levels}
-        )[::-1]
-
-    def _search(self, terms: Objects, values: Floats, known: Floats, floors: list[int]) -> Iterator[Step]:
+    def _search(self, terms: Objects, values: Floats, known: Floats) -> Iterator[Step]:
         """Search for the points that `values` still holds, given the projections of those `known`."""
         n, k = values.shape
         lattice = knapsack.Knapsack(*joint_lattice(terms), math.sqrt(n * k * (k - 1)))
         seen: set[bytes] = set()
-        for floor in floors:
-            for work in lattice.search(floor, harder=floor == floors[-1] or self.frame.shape.bits < math.inf):
+        for floor in self.floors:
+            # If a finer level may follow, this one gets only the cheap blocks.
+            for work in lattice.search(floor) if floor == self.floors[-1] else lattice.search(floor, 20):
                 yield Step(work)
                 if not len(vectors := lattice.solutions(floor, n * k)):
                     continue
                 pool = self._decode(vectors.reshape(-1, n, k), values)
-                if len(pool) and (key := np.sort(pool, axis=0).round(12).tobytes()) not in seen:
+                if (
+                    len(pool)
+                    and (key := np.sort(pool / self.frame.spread, axis=0).round(12).tobytes()) not in seen
+                ):
                     seen.add(key)
-                    yield from self._complete(terms, values, known, pool, floors)
+                    yield from self._complete(terms, values, known, pool)
 
     def _decode(self, vectors: Floats, values: Floats) -> Floats:
         """The projections of the points that short vectors reveal, alone or in sums.
@@ -203,9 +157,7 @@ class Rows:
             trials = (found[before:, None] + np.vstack([shadows, -shadows])).reshape(-1, len(values))
         return found + centre
 
-    def _complete(
-        self, terms: Objects, values: Floats, known: Floats, pool: Floats, floors: list[int]
-    ) -> Iterator[Step]:
+    def _complete(self, terms: Objects, values: Floats, known: Floats, pool: Floats) -> Iterator[Step]:
         """Take the found points' values out of the rows, and look for any that remain in what is left."""
         n = len(values)
         left, taken = np.ones(values.shape, dtype=bool), [known]
@@ -217,7 +169,7 @@ class Rows:
                 taken.append(point[None])
         rest = values[left].reshape(n, -1)
         if rest.shape[1] > 1:
-            yield from self._search(terms[left].reshape(n, rest.shape[1], -1), rest, np.vstack(taken), floors)
+            yield from self._search(terms[left].reshape(n, rest.shape[1], -1), rest, np.vstack(taken))
         else:
             points, pool = (
                 self.frame.points(self.fit.solve(each.T)) for each in (np.vstack([*taken, rest.T]), pool)
