@@ -88,3 +88,8 @@ def test_it_needs_neither_scikit_learn_nor_numba(frame):
     command = [sys.executable, "-c", code, "regress", "-", "--response", "y", "--json"]
     done = subprocess.run(command, input=frame.to_csv(), capture_output=True, text=True)
     assert json.loads(done.stdout)["k"] == 2
+
+
+def test_column_names_match_in_any_case(regress, frame):
+    status, plain, _ = regress(frame, "--features", "NO")
+    assert regress(frame.rename(columns={"y": "Y"}), "--features", "no")[:2] == (status, plain)

@@ -61,6 +61,7 @@ def run(options: Namespace) -> int:
 
     kind = _check_outputs(options)
     columns = read_columns(options.table)
+    options.response = _spelled_as_in(columns, options.response)
     response = _numbers(columns, options.response, options.table)
     names = _feature_names(columns, options)
     table = np.column_stack([_numbers(columns, name, options.table) for name in names])
@@ -91,6 +92,12 @@ def _check_outputs(options: Namespace) -> str:
     return kind
 
 
+def _spelled_as_in(columns: dict[str, Any], name: str) -> str:
+    """The column that `name` means: itself, or else the only one that differs from it just in case."""
+    alike = [column for column in columns if column.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else name
+
+
 def _feature_names(columns: dict[str, Any], options: Namespace) -> list[str]:
     from unproject.io._cells import shown
 
@@ -98,7 +105,7 @@ def _feature_names(columns: dict[str, Any], options: Namespace) -> list[str]:
         names = [
             name for word in options.features for name in ([word] if word in columns else word.split(","))
         ]
-        names = list(dict.fromkeys(name.strip() for name in names if name.strip()))
+        names = list(dict.fromkeys(_spelled_as_in(columns, name.strip()) for name in names if name.strip()))
         if options.response in names:
             raise InputError(f"{shown(options.response)} cannot be both the response and a feature")
     else:
