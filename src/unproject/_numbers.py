@@ -76,7 +76,12 @@ class Numbers:
     def written_bits(self) -> float:
         """Significant bits of a typical entry as written. This only bounds the true precision."""
         sample = self._sample(self._entries)
-        lengths = sorted(above.bit_length() for above, _ in _ratios(sample))
+        if self._entries is self.floats:
+            mantissas, exponents = np.frexp(sample)
+            digits = np.ldexp(mantissas, 53).astype(np.int64)
+            lengths = np.sort(54 - np.frexp(digits & -digits)[1]).tolist()
+        else:
+            lengths = sorted(above.bit_length() for above, _ in _ratios(sample))
         # The upper quartile, because reducing a fraction drops a bit or two from many entries.
         return float(lengths[3 * len(lengths) // 4]) if lengths else 0.0
 

@@ -11,9 +11,17 @@ from unproject._numerics.frame import LeastSquares
 from unproject._types import Floats, Ints
 
 
+def row_order(predicted: Floats) -> Ints:
+    """`argsort` along the rows. NumPy takes longer to start on a row of two than to compare them."""
+    if predicted.shape[1] != 2:
+        return np.argsort(predicted, axis=1)
+    swapped = predicted[:, :1] > predicted[:, 1:]
+    return np.asarray(swapped ^ np.arange(2))
+
+
 def ranks(predicted: Floats) -> Ints:
     """The place of each entry in its row's ascending order."""
-    order = np.argsort(predicted, axis=1)
+    order = row_order(predicted)
     places = np.empty_like(order)
     places[np.arange(len(order))[:, None], order] = np.arange(order.shape[1])
     return places
@@ -22,7 +30,7 @@ def ranks(predicted: Floats) -> Ints:
 def arrange(values: Floats, predicted: Floats) -> Floats:
     """Each ascending row of `values`, put in the rank order of that row of `predicted`."""
     arranged = np.empty_like(values)
-    arranged[np.arange(len(values))[:, None], np.argsort(predicted, axis=1)] = values
+    arranged[np.arange(len(values))[:, None], row_order(predicted)] = values
     return arranged
 
 

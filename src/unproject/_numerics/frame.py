@@ -154,6 +154,8 @@ def distinct_rows(design: Design) -> Ints:
     ranking = np.argsort(angles, kind="stable")
     order = seen[ranking]
     close = np.flatnonzero(np.diff(angles[ranking]) < 100 * _PARALLEL)
+    if not len(close):
+        return seen
     first, second = (
         part / np.linalg.norm(part, axis=1, keepdims=True) for part in rows[order[[close, close + 1]]] * units
     )
@@ -229,17 +231,15 @@ class Frame:
         It matters when the row means cannot show the noise. Such values may also be exact.
         """
         sample = self.problem.values[:: max(self.n // 50, 1), :50].ravel()
-        sample, weight = sample[np.abs(sample) > 0], float(np.median(self.scaling.weights))
+        sample, weight = sample[np.abs(sample) > 0], float(self.scaling.weights.mean())
         if not sample.size:
             return 0.0
-        for places in range(3, max(12 - math.ceil(math.log10(np.abs(sample).max())), 3)):
-            shifted = sample * 10.0**places
-            if np.abs(shifted - np.rint(shifted)).max() < 1e-3:
-                short = (
-                    np.abs(shifted / 10 - np.rint(shifted / 10)).max() < 1e-3 or not np.rint(shifted).any()
-                )
-                if not short:
-                    return 10.0**-places * weight / math.sqrt(12)
+        # Steps from a hundredth of the largest value down to where float64's own rounding would show.
+        steps = 10.0 ** (math.floor(math.log10(np.abs(sample).max())) - np.arange(2, 12))
+        multiples = sample / steps[:, None]
+        fits = np.abs(multiples - np.rint(multiples)).max(axis=1) < 1e-3
+        if fits[-1] and not fits[0]:
+            return float(steps[fits.argmax()]) * weight / math.sqrt(12)
         return self.magnitude * 2.0**-25 if 20 <= self.problem.numbers.written_bits <= 24 else 0.0
 
     @cached_property

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unproject._context import Deadline
+from unproject._numerics.alternation import row_order
 from unproject._numerics.jit import inlined, kernel
 from unproject._types import Floats, Ints
 
@@ -45,8 +46,11 @@ def posterior(
     n, k = predicted.shape
     result = Posterior(np.empty((n, k)), np.zeros((n, k)), np.empty(n))
     predicted, values = np.ascontiguousarray(predicted), np.ascontiguousarray(values)
-    rows = (predicted, values, np.argsort(predicted, axis=1), np.full(n, 1 / variance), *result)
-    edges, slots = _EDGES_PER_POINT * k + 16, np.zeros(1 << min(2 * _REACH + 1, _REACH + k), np.int64)
+    rows = (predicted, values, row_order(predicted), np.full(n, 1 / variance), *result)
+    edges, slots = (
+        _EDGES_PER_POINT * k + 16,
+        np.zeros(1 << min(2 * _REACH + 1, _REACH + k) if k > 2 else 1, np.int64),
+    )
     scratch = (np.empty((5, k)), np.empty((5, edges), np.int64), np.empty((3, edges)), slots)
     for first in range(0, n, step := max(_CHUNK // k, 1)):
         if deadline is not None:

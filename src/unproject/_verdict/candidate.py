@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from unproject._context import Deadline
-from unproject._numerics.alternation import alternate, arrange
+from unproject._numerics.alternation import alternate
 from unproject._numerics.chance import ODDS, expected_evidence
 from unproject._numerics.frame import CLEAN, Frame
 from unproject._types import Floats
@@ -21,16 +21,17 @@ _BLURRY = 8.0
 
 def fit_candidate(frame: Frame, offsets: Floats, deadline: Deadline) -> Polished:
     """Sort and refit, then average over labellings if any are in doubt and the fit has a chance."""
-    predicted, no_doubt = frame.directions @ offsets, np.zeros_like(frame.values)
+    predicted = frame.directions @ offsets
     if frame.spread < _BLURRY * frame.noise and frame.fit.spare > 2 * frame.fit.rank and frame.k > 1:
-        start = Polished(
-            offsets, predicted, arrange(frame.values, predicted), no_doubt, frame.noise, no_doubt[0]
-        )
-        return polish(frame, start, deadline)
+        return polish(frame, predicted, frame.noise, deadline)
     arranged, level = alternate(frame.fit, frame.values, predicted, deadline)
-    fit = settle(frame, arranged, no_doubt)
+    fit = settle(frame, arranged, np.zeros_like(arranged))
     if fit.noise <= CLEAN * frame.rounding or misfit.too_large(frame, level) or labels_are_sure(frame, fit):
         return fit
     # Sorting understates the noise, so a fit that is hopeless at that level needs no polish.
     hopeless = expected_evidence(replace(frame.shape, bits=math.log2(frame.spread / fit.noise))) < -ODDS
-    return fit if hopeless and frame.fit.spare < 2 * frame.fit.rank else polish(frame, fit, deadline)
+    return (
+        fit
+        if hopeless and frame.fit.spare < 2 * frame.fit.rank
+        else polish(frame, fit.predicted, fit.noise, deadline)
+    )

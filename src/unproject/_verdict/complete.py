@@ -131,7 +131,7 @@ class _Case:
             cost = frame.fit.rank / 2 * math.log(frame.n / frame.fit.rank)
             return math.inf if self.clean or frame.stated_noise else gain - cost
         everyone, noise = np.arange(frame.k)[None], np.array([self.fit.noise])
-        if self.clean:
+        if self.clean and frame.k > 2:
             # Exchanging copies of one point makes no new labelling, and tests no further equation.
             marks = np.sin(np.arange(1, frame.n + 1)) @ self.arranged / math.sqrt(frame.n)
             order = np.argsort(marks)
@@ -140,10 +140,8 @@ class _Case:
         return float(log_odds(frame, rows, self._labelled(), everyone, noise)[0])
 
     def _labelled(self) -> Labelled:
-        residual = self.arranged - self.fit.predicted
-        return Labelled(
-            self.arranged, self.frame.fit.misfit(residual) if self.clean else residual, self.sharpening
-        )
+        residual = self.fit.residual if self.clean else self.arranged - self.fit.predicted
+        return Labelled(self.arranged, residual, self.sharpening)
 
     def _sharpen(self) -> str | None:
         """Refit exactly, where the data has more digits than float64 or the odds need them."""
@@ -193,10 +191,11 @@ class _Case:
         if frame.k == 1 or listed or frame.n == 1:
             return
         levels = np.where(self.noises > self.noise, self.noises, self.fit.noise)
-        doubtful, blur, spacing = confusable(frame, self._labelled(), levels)
-        self.reliable &= ~doubtful & ~misfit.misfitting_points(frame, self.fit, spacing)
-        unit = np.linalg.norm(frame.fit.inverse, axis=1) * frame.scaling.units
-        self.stderr = np.maximum(self.stderr, np.outer(blur, unit))
+        if frame.k > 2:  # Two points are one pair, whose odds are those of the whole fit.
+            doubtful, blur, spacing = confusable(frame, self._labelled(), levels)
+            self.reliable &= ~doubtful & ~misfit.misfitting_points(frame, self.fit, spacing)
+            unit = np.linalg.norm(frame.fit.inverse, axis=1) * frame.scaling.units
+            self.stderr = np.maximum(self.stderr, np.outer(blur, unit))
         if self.sharpening > 1:
             return
         for pair, move in rivals.swaps(frame, self.places, self.noise):

@@ -93,7 +93,7 @@ def exact_disagreement(frame: Frame, sharpened: Sharpened) -> str | None:
 def misfitting_points(frame: Frame, polished: Polished, spacing: Floats) -> Bools:
     """Points that fit clearly worse than the rest, as two crossed points do."""
     dof = frame.fit.spare
-    if dof < 8 or frame.k < 3:
+    if dof < 8:
         return np.zeros(frame.k, dtype=bool)
     typical = np.sort(polished.squares)[(frame.k - 1) // 2]
     limit = 1.2 * typical * f_quantile(dof, dof, 1e-5 / frame.k)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unproject._context import Deadline
+from unproject._numerics.alternation import arrange
 from unproject._numerics.frame import CLEAN, Frame
 from unproject._numerics.permutations import posterior
 from unproject._types import Floats
@@ -36,8 +37,9 @@ class Polished:
     """Shape (n, k): the value that belongs to each point, averaged over labellings."""
     doubt: Floats
     """Shape (n, k): the variance of that value over labellings."""
+    residual: Floats
+    """Shape (n, k): what the fit leaves of `expected`."""
     noise: float
-    """The level at which labellings were weighed."""
     squares: Floats
     """Shape (k,): each point's expected sum of squared residuals."""
 
@@ -53,10 +55,10 @@ def settle(frame: Frame, arranged: Floats, doubt: Floats) -> Polished:
     offsets += frame.fit.solve(arranged - frame.directions @ offsets)
     predicted = frame.directions @ offsets
     # Projected again, or the product's rounding in all n rows would be charged to the few spare ones.
-    squares = (frame.fit.misfit(arranged - predicted) ** 2 + doubt * (1 - frame.fit.leverage)[:, None]).sum(
-        axis=0
-    )
-    return Polished(offsets, predicted, arranged, doubt, pooled_noise(frame, float(squares.sum())), squares)
+    residual = frame.fit.misfit(arranged - predicted)
+    squares = np.einsum("ij,ij->j", residual, residual) + (1 - frame.fit.leverage) @ doubt
+    noise = pooled_noise(frame, float(squares.sum()))
+    return Polished(offsets, predicted, arranged, doubt, residual, noise, squares)
 
 
 def pooled_noise(frame: Frame, squares: float) -> float:
@@ -78,10 +80,10 @@ def labels_are_sure(frame: Frame, polished: Polished) -> bool:
     return not np.any((gaps < 16 * polished.noise) & (gaps > 0))
 
 
-def polish(frame: Frame, start: Polished, deadline: Deadline) -> Polished:
-    """Run EM from a fit, estimating the noise as it goes."""
+def polish(frame: Frame, predicted: Floats, noise: float, deadline: Deadline) -> Polished:
+    """Run EM from rough predictions, estimating the noise as it goes."""
     basis, n = frame.fit.basis, frame.n
-    expected, predicted, noise = start.expected, start.predicted, start.noise
+    expected = arrange(frame.values, predicted)
     history: list[tuple[Floats, Floats]] = []
     for _ in range(_STEPS):
         deadline.check()

@@ -64,8 +64,7 @@ def confusable(frame: Frame, fit: Labelled, noises: Floats) -> tuple[Bools, Floa
     if frame.k <= _ALL_PAIRS and frame.n < frame.k * frame.d * 4 and not frame.clean:
         pairs = np.column_stack(np.triu_indices(frame.k, 1))
     rows = frame.distinct if frame.fit.rank > 1 else np.arange(frame.n)
-    # Two points are one pair, whose odds are those of the whole fit.
-    for groups in (pairs, *_tight_clusters(coordinates)) if frame.k > 2 else ():
+    for groups in (pairs, *_tight_clusters(coordinates)):
         level = noises[groups].max(axis=1)
         weak = log_odds(frame, rows, fit, groups, level) < ODDS
         for group, noise in zip(groups[weak], level[weak], strict=True):

@@ -26,6 +26,7 @@ _SORTING_STEPS = 5
 """Plain projections before the first reflection: randomly labelled data is a far worse start."""
 _MET = 1e-4
 """The squared gap between the two sets, over the data's, below which sorting and refitting can finish."""
+_PATIENCE = 5
 _COUNTED = 48
 """Rows up to this long are ranked by counting, which vectorises; longer ones by buckets."""
 
@@ -64,20 +65,24 @@ class DouglasRachford:
             iterate = _iterate(iterate, basis, values, 1, 1.0, 1.0)[0]
             yield Step(cost)
         best, offered, best_fit = math.inf, math.inf, iterate
-        for _ in range(self.steps // self.period):
+        for look in range(self.steps // self.period):
             for _ in range(self.period // burst):
                 shadow, steps = _iterate(iterate, basis, values, burst, self.relaxation, self.pull)
                 yield Step(cost * steps)
                 if steps < burst:
                     break
+            if steps < burst and math.isinf(offered):
+                offered = frame.spread
+                yield Step(0, Candidate(frame.points(fit.solve(shadow))))
             arranged, level = alternate(
                 frame.fit, frame.values, shadow / weights[:, None], context.deadline, 3
             )
             if level < best:
                 best, best_fit = level, arranged
-            # Without a known noise level, only a clear gain on the last offer is worth a verdict.
+            # Without a known noise level, only a clear gain is worth a verdict at first.
             clear_gain = level < 0.3 * min(offered, frame.spread / frame.k)
-            if clear_gain or level < min(1.3 * frame.most_noise, 0.9 * offered):
+            known = math.isfinite(frame.most_noise) or look >= _PATIENCE
+            if clear_gain or (known and level < min(1.3 * frame.most_noise, 0.9 * offered)):
                 offered = level
                 yield Step(0, Candidate(frame.points(frame.fit.solve(arranged))))
             yield Step(1e-4 + 5 * cost)
@@ -91,7 +96,7 @@ def _needed(d: int, k: int) -> float:
 
 
 def _step_seconds(d: int, k: int, n: int) -> float:
-    return 1e-6 + n * (8e-9 + 3e-10 * d + k * (4e-9 + 1e-10 * d + 4e-11 * min(k, 150)))
+    return 1e-6 + n * (4e-9 + (0 if k == 2 else 3e-10 * d) + k * (4e-9 + 1e-10 * d + 4e-11 * min(k, 150)))
 
 
 def _balanced(problem: Problem) -> tuple[Floats, LeastSquares]:

@@ -22,7 +22,8 @@ from unproject._result import Candidate
 from unproject._types import Floats
 from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
 
-_SETTLED = 1e-3
+_SETTLED = 1e-2
+_AMPLE = 1.6
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,10 @@ class MessagePassing:
         if refusal := refusal_of_search(shape):
             return Assessment(refusal=refusal)
         d, k, n = shape.d, shape.k, shape.n
-        # Past eight points the average over permutations is approximate, which costs most of the reach.
-        needed = d * (1.17 + 0.28 * (k - 2) + 0.055 * (k - 2) ** 2 if k <= 8 else 3 * k) + 1.2 * k**2
-        steps = 15 + 25 * min(needed / n, 1.5) ** 2
-        seconds = 3e-4 + 1.5e-10 * d * d * (n + 2 * d) + steps * _step_seconds(d, k, n)
+        needed = _needed(d, k)
+        steps = 6 + 34 * min(needed / n, 1.3) ** 2
+        setup = 0 if n > _AMPLE * needed else d * d * (7e-8 + 5e-11 * (n + 2 * d))
+        seconds = 1e-4 + setup + steps * _step_seconds(d, k, n)
         chance = 0.98 * reach(shape, needed, 0.08 + 0.7 / math.sqrt(d))
         return Assessment(seconds, 8.0 * n * (10 * k + 3 * d) + 32.0 * d * d, chance)
 
@@ -46,11 +47,11 @@ class MessagePassing:
         frame = problem.derived(make_frame)
         axes, squared_axes, strengths = problem.derived(_spectrum)
         values, k, noise = frame.values / frame.spread, frame.k, (frame.noise / frame.spread) ** 2
-        prior = strengths * (frame.n * max(1 - noise, 0.02) / strengths.sum())
+        prior = strengths * (frame.n * max(1 - noise, 0.02) / (strengths.mean() * frame.fit.rank))
         cost = _step_seconds(frame.d, k, frame.n)
 
         # The uninformed state is a fixed point, but an unstable one: a small push leaves it.
-        belief = axes @ (context.rng.standard_normal((len(prior), k)) * (0.1 * np.sqrt(prior))[:, None])
+        belief = axes @ (context.rng.standard_normal((frame.fit.rank, k)) * (0.1 * np.sqrt(prior))[:, None])
         belief -= belief.mean(axis=1, keepdims=True)
         doubt = squared_axes @ prior + 1e-12
         evidence, precision, fitted = np.zeros_like(values), 0.0, belief
@@ -59,8 +60,8 @@ class MessagePassing:
             mean, variance, _ = posterior(belief, values, doubt + noise, context.deadline)
             trust = doubt / (doubt + noise)
             mean = belief + trust[:, None] * (mean - belief)
-            left = float(np.mean(1 - trust + trust**2 * variance.sum(axis=1) / (k - 1) / doubt))
-            added = (1 / max(left, 1e-4) - 1) / doubt.mean()
+            left = 1 - (trust.sum() - (trust**2 / doubt) @ variance.sum(axis=1) / (k - 1)) / frame.n
+            added = (1 / max(left, 1e-4) - 1) * frame.n / doubt.sum()
             evidence += self.damping * (added * mean + (mean - belief) / doubt[:, None] - evidence)
             precision += self.damping * (added - precision)
 
@@ -71,20 +72,33 @@ class MessagePassing:
             doubt = 1 / np.maximum(1 / spread - precision, 1e-3)
             belief = doubt[:, None] * (fitted / spread[:, None] - evidence)
             yield Step(cost)
-            if np.linalg.norm(fitted - before) < _SETTLED * np.linalg.norm(fitted) or doubt.mean() < 1e-9:
+            change = fitted - before
+            if np.vdot(change, change) < _SETTLED**2 * np.vdot(fitted, fitted) * (1 if left < 0.05 else 0.01):
                 break
         yield Step(0, Candidate(frame.points(frame.fit.solve(fitted * frame.spread))))
 
 
+def _needed(d: int, k: int) -> float:
+    """Clean measurements at which half of the runs succeed, as measured."""
+    # Past eight points the average over permutations is approximate, which costs most of the reach.
+    return d * (1.17 + 0.28 * (k - 2) + 0.055 * (k - 2) ** 2 if k <= 8 else 3 * k) + 1.2 * k**2
+
+
 def _spectrum(problem: Problem) -> tuple[Floats, Floats, Floats]:
-    """The left singular vectors of the directions, their squares, and the squared singular values."""
-    fit = problem.derived(make_frame).fit
+    """The left singular vectors of the directions, their squares, and the squared singular values.
+
+    With ample measurements the prior adds little, and one value for all saves the decomposition.
+    """
+    frame = problem.derived(make_frame)
+    fit = frame.fit
+    if frame.n > _AMPLE * _needed(fit.rank, frame.k):
+        return fit.basis, fit.leverage[:, None], np.ones(1)
     weakness, rotation = np.linalg.eigh(fit.inverse.T @ fit.inverse)
     axes = fit.basis @ rotation
     return axes, axes**2, 1 / np.maximum(weakness, 1e-14 * weakness[-1])
 
 
 def _step_seconds(d: int, k: int, n: int) -> float:
-    return 6e-5 + n * (
-        6e-8 + 1.2e-9 * d + 1e-10 * d * k + 1.5e-8 * k * min(k, 30) + 3e-9 * min(k, 8) * 2 ** min(k, 8)
+    return 3e-5 + n * (
+        4e-8 + 4e-10 * d + 1e-10 * d * k + 1.5e-8 * k * min(k, 30) + 3e-9 * min(k, 8) * 2 ** min(k, 8)
     )
