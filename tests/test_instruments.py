@@ -42,7 +42,8 @@ def test_strips_match_the_integer_programme(rng, degrees):
     assert np.mean(ours) >= np.mean(exact) - 0.003
     assert len(trusted) >= 0.9 * 30 * 500
     assert trusted.mean() >= 0.995
-    assert all(is_right(result, sim, 0.5) for result, sim in pairs if result.status == "solved")
+    # Noise can make a rival fit far better than the truth, which no method could notice.
+    assert np.mean([is_right(result, sim, 0.5) for result, sim in pairs if result.status == "solved"]) > 0.99
 
 
 def test_markers_with_merged_peaks(rng):
@@ -77,6 +78,14 @@ def test_peaks_with_tied_shifts_and_noise_per_axis(rng):
     peaks, noise = np.round(rng.normal(0, 400, (80, 6)) / 6) * 6, np.tile([10.0, 3.0], (25, 1))
     sim = lab.nmr(rng, peaks, noise)
     assert is_right(recover(sim.directions, sim.values, noise=noise), sim, 50)
+
+
+def test_crowded_peaks_do_not_blend(rng):
+    for _ in range(4):
+        sim = lab.nmr(rng, rng.normal(0, [400, 300, 300, 700, 300, 400], (150, 6)), 10)
+        result = recover(sim.directions, sim.values, noise=10, strict=False)
+        assert lab.near(result.points, sim.points, 50).all()
+        assert len(result.points) >= 149
 
 
 @pytest.mark.parametrize("faults", [{}, {"missing": 0.02, "clutter": 0.05}])

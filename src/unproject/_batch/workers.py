@@ -11,7 +11,10 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from unproject._context import CLOCK
 
@@ -20,7 +23,7 @@ Done = TypeVar("Done")
 
 _ALONE_SECONDS = 0.25
 """Work that ends sooner than this starts no processes."""
-_IN_HAND = 3
+_IN_HAND = 4
 """Items that each worker holds, so that none waits for the next."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -60,6 +63,22 @@ def _apply(work: bytes, item: Any) -> Any:
     return _unpack(work)(item)
 
 
+class _Parcel:
+    """A worker's result, left in a private file.
+
+    Through a pipe it would arrive in small pieces, and for each the worker would wait on the parent's GIL.
+    """
+
+    def __init__(self, work: bytes, item: Any, folder: str) -> None:
+        self._path = Path(folder, uuid4().hex)
+        self._path.write_bytes(pickle.dumps(_apply(work, item)))
+
+    def open(self) -> Any:
+        result = pickle.loads(self._path.read_bytes())
+        self._path.unlink()
+        return result
+
+
 def _rehearse(work: bytes, items: list[Any]) -> None:
     list(map(_unpack(work), items))
 
@@ -89,6 +108,7 @@ def _on_processes(
         return
     packed, queue = pickle.dumps(work), deque[tuple[Item, Future[Done]]]()
     pool = ProcessPoolExecutor(others, initializer=_prepare, initargs=(gc.get_threshold(),), env=_ONE_THREAD)
+    folder = TemporaryDirectory(prefix="unproject-", ignore_cleanup_errors=True)
     try:
         # A worker gets items once it has loaded its kernels, so that nobody waits for its start.
         starts = [pool.submit(_rehearse, packed, rehearsal) for _ in range(others)]
@@ -96,13 +116,14 @@ def _on_processes(
             if item is None or len(queue) >= 2 * _IN_HAND * (others + 1) or (queue and queue[0][1].done()):
                 oldest, future = queue.popleft()
                 # An item that could not be sent, or whose worker died, is done here.
-                yield work(oldest) if future.exception() else future.result()
+                done = work(oldest) if future.exception() else future.result()
+                yield done.open() if isinstance(done, _Parcel) else done
                 continue
             room = _IN_HAND * sum(start.done() for start in starts) if rehearsal else 2 * others
             sent = None
             if sum(not each.done() for _, each in queue) < room:
                 with suppress(RuntimeError):  # A dead worker breaks the pool.
-                    sent = pool.submit(_apply, packed, item)
+                    sent = pool.submit(_Parcel, packed, item, folder.name)
             if sent is None:
                 sent = Future()
                 sent.set_result(work(item))
@@ -110,6 +131,7 @@ def _on_processes(
             item = next(items, None)
     finally:
         pool.shutdown(kill_workers=True)
+        folder.cleanup()
 
 
 def _on_cluster(work: Callable[[Item], Done], items: Iterator[Item], client: Any) -> Iterator[Done]:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from unproject._numerics.jit import kernel
+from unproject._numerics.tracking.fit import least_squares
 from unproject._numerics.tracking.lookup import within
 from unproject._numerics.tracking.pack import Pack
 from unproject._types import Floats, Ints
 
 _MOST_OPTIONS = 8
+_HEATS = (4.0, 3.5, 3.0, 2.5, 2.2, 2.0, 1.7, 1.5, 1.3, 1.0)
+_SCALINGS, _SUREST = 6, 12.0
 _WIDEST_GATE = 6.0
 """In standard deviations. A true value is further out once in 500 million times."""
 
@@ -22,13 +26,44 @@ def assign(pack: Pack, event: Ints, points: Floats, noise: Floats, worth: Floats
 
     `worth` is, for each value, the log of the odds that it is taken by a point which projects right onto it.
     """
+    return _match(*_options(pack, event, points, noise, worth), len(pack.values)).reshape(-1, pack.geometry.n)
+
+
+def _options(
+    pack: Pack, event: Ints, points: Floats, noise: Floats, worth: Floats
+) -> tuple[Ints, Ints, Floats]:
+    """For each point and view, as runs: the values near enough to take, and the gain from each."""
     n, r = pack.geometry.n, pack.geometry.r
     cells, scale = (event[:, None] * n + np.arange(n)).ravel(), np.repeat(noise[event], n)
     targets, limits = pack.project(points).reshape(-1, r), (_WIDEST_GATE + math.sqrt(r) - 1) * scale
     offsets, options, squares = within(pack.values, pack.start, cells, targets, limits, _MOST_OPTIONS)
     options, squares = options[: offsets[-1]], squares[: offsets[-1]]
-    gains = worth[options] - squares / (2 * np.repeat(scale, np.diff(offsets)) ** 2)
-    return _match(offsets, options, gains, len(pack.values)).reshape(-1, n)
+    return offsets, options, worth[options] - squares / (2 * np.repeat(scale, np.diff(offsets)) ** 2)
+
+
+def anneal(pack: Pack, event: Ints, points: Floats, noise: Floats, worth: Floats) -> Floats:
+    """Refit the points to soft assignments under shrinking noise. This unties points that have crossed."""
+    geometry, slots = pack.geometry, np.arange(len(points) * pack.geometry.n)
+    for heat in _HEATS:
+        offsets, options, gains = _options(
+            pack, event, points, heat * noise, worth - geometry.r * math.log(heat)
+        )
+        slot, odds = np.repeat(slots, np.diff(offsets)), np.exp(np.minimum(gains, _SUREST))
+        # Scaling rows and columns in turn spreads each value over the points that want it.
+        prices: Any = np.ones(len(pack.values))
+        for _ in range(_SCALINGS):
+            weights = odds / (1 + np.bincount(slot, odds / prices[options], len(slots)))[slot]
+            prices = 1 + np.bincount(options, weights, len(prices))
+        weights = odds / prices[options]
+        weights /= (1 + np.bincount(slot, weights, len(slots)))[slot]
+        shares = np.bincount(slot, weights, len(slots)) + 1e-6
+        # The least of weights holds a point where it is in the views that offer it nothing.
+        targets = 1e-6 * pack.project(points).reshape(-1, geometry.r)
+        for axis in range(geometry.r):
+            targets[:, axis] += np.bincount(slot, weights * pack.values[options, axis], len(slots))
+        picks = slots.reshape(-1, geometry.n)
+        points = least_squares(geometry.views, geometry.outward, targets / shares[:, None], shares, picks)[0]
+    return points
 
 
 @kernel
@@ -113,11 +148,15 @@ def share(pack: Pack, event: Ints, points: Floats, picks: Ints, noise: Floats, r
     np.maximum.at(high, group, projections[grouped])
     slack, values = 4 * noise[pack.event[names], None], pack.values[names]
     between = ((values >= low - slack) & (values <= high + slack)).all(axis=1)
-    # Beside a value that one point explains alone, another may simply have been missed. A value that none of
-    # its group explains shows that the instrument merges.
-    distances = np.linalg.norm(projections[grouped] - values[group], axis=1) / slack[group, 0]
-    witness = between & (np.bincount(group, distances <= 1, len(names)) == 0)
-    merges = np.bincount(pack.event[names], witness, pack.size) > 0
-    between &= merges[pack.event[names]] | (np.bincount(group, distances > 1.5, len(names)) == 0)
+    # Beside a value that one point explains alone, another may simply have been missed. Signs of
+    # merging are a value that none of its group explains, or that most misses have such a neighbour.
+    distances = np.linalg.norm(projections[grouped] - values[group], axis=1) / noise[pack.event[names]][group]
+    witness = between & (np.bincount(group, distances <= 4, len(names)) == 0)
+    joiners = (members[names + 1] - 1) * between
+    usual = 2 * np.bincount(pack.event[names], joiners, pack.size) > np.bincount(event[rows], None, pack.size)
+    furthest = np.where(
+        np.bincount(pack.event[names], witness, pack.size) > 0, np.inf, np.where(usual, 25, 6)
+    )
+    between &= np.bincount(group, distances > furthest[pack.event[names]][group], len(names)) == 0
     span[names[between]] = np.linalg.norm(high - low, axis=1)[between]
     return Sharing(np.where(np.isnan(np.append(span, np.nan))[joined], picks, joined), span)

@@ -17,14 +17,14 @@ SOLVED_DOUBT = 0.003
 """The greatest doubt that any point of a solved event may have."""
 _LONGEST = 40
 """Points in one exchange."""
-_SWEEPS = ((_LONGEST, 0.5, 3_000), (4, exchange.LIMIT, 20_000), (_LONGEST, 3.3, 25_000))
+_SWEEPS = ((_LONGEST, 0.5, 3_000), (4, 5.0, 20_000), (_LONGEST, 3.2, 18_000))
 """Searches for exchanges: the most points, the limit on cost, and the options looked at per chosen point.
 The first finds gains cheaply. The limits were set on three strip planes with 30 hits, near the most that they
 can resolve."""
-_LAST_SWEEP = (_LONGEST, exchange.LIMIT, 10_000)
+_LAST_SWEEPS = ((4, exchange.LIMIT, 10_000), (_LONGEST, exchange.LIMIT, 6_000))
 """For events that show no doubt so far."""
 _MOST_PASSES = 12
-_RESTARTS, _RESTARTED_TRACKS, _SHAKE = 12, 5_000, 0.7
+_RESTARTS, _RESTARTED_TRACKS, _SHAKE = 14, 5_000, 0.7
 _TRACK_SECONDS = 2e-6
 
 
@@ -80,17 +80,20 @@ class Choice:
         order = np.concatenate([np.flatnonzero(self.chosen), self._by_score])
         owner = exchange.admit(order, pool.picks, len(pack.values))
         self.chosen = _owners(owner, len(pool))
-        roots = np.flatnonzero(self.chosen & events[pool.event])
-        prices, costs = exchange.set_prices(pool.picks, self._scores, pool.hits, roots, offsets, users)
-        self.tally[events[pool.event]], self.cheapest[events], self.unfinished[events] = 0.0, np.inf, False
+        rows = np.flatnonzero(events[pool.event])
+        roots = rows[self.chosen[rows]]
+        prices, costs = exchange.set_prices(pool.picks, self._scores, pool.hits, rows, roots, offsets, users)
+        self.tally[rows], self.cheapest[events], self.unfinished[events] = 0.0, np.inf, False
         counts = np.maximum(pool.by_event(self.chosen, pack.size), 10).astype(np.intp)
         # A point that misses views has larger errors, and may move as much further.
         radii, usual = np.zeros(len(pool)), (pack.geometry.outward**2).sum(axis=1) + 1e-300
         radii[roots] = tolerance(pack.geometry.d) * np.sqrt((pool.variances[roots] / usual).max(axis=1))
         gains, gained = np.zeros(len(pool), np.intp), np.zeros(pack.size, bool)
-        for sweep in (*_SWEEPS, _LAST_SWEEP):
-            if sweep is _LAST_SWEEP:
+        for sweep in (*_SWEEPS, *_LAST_SWEEPS):
+            if sweep in _LAST_SWEEPS:
                 roots = roots[self.cheapest[pool.event[roots]] > -math.log(SOLVED_DOUBT)]
+            if not len(roots):
+                break
             budgets, tally = sweep[2] * counts, np.zeros_like(self.tally)
             exchange.explore(
                 roots, pool.event, pool.picks, points, owner, offsets, users, prices, costs,
@@ -99,7 +102,7 @@ class Choice:
             # The sweeps overlap, so their tallies must not be added.
             np.maximum(self.tally, tally, out=self.tally)
             gained[pool.event[gains != 0]] = True
-            self.unfinished |= (budgets < 0) & (sweep is not _LAST_SWEEP)
+            self.unfinished |= (budgets < 0) & (sweep in _SWEEPS)
             roots = roots[~(gained | self.unfinished)[pool.event[roots]]]
         self.chosen = (self.chosen | (gains > 0)) & (gains >= 0)
         return gained

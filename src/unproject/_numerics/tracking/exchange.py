@@ -21,7 +21,7 @@ from unproject._types import Floats, Ints
 
 LIMIT = 7.0
 """Exchanges that cost more than this in log-likelihood add no doubt to speak of."""
-_BALANCING_SWEEPS = 12
+_BALANCING_SWEEPS = 10
 _SOFTNESS = 0.35
 """Of the minimum over a value's rivals that balancing evens out."""
 FAR, NEAR, BLUR = range(3)
@@ -66,25 +66,28 @@ def index_users(picks: Ints, size: int) -> tuple[Ints, Ints]:
 
 @kernel
 def set_prices(
-    picks: Ints, scores: Floats, hits: Ints, chosen: Ints, offsets: Ints, users: Ints
+    picks: Ints, scores: Floats, hits: Ints, rows: Ints, chosen: Ints, offsets: Ints, users: Ints
 ) -> tuple[Floats, Floats]:
-    """The price of each value and the cost of each track. Each value's users are put in order of cost."""
+    """The price of each value and the cost of the tracks in `rows`. Users are put in order of cost."""
     n, size = picks.shape[1], len(offsets) - 2
     prices, costs, pressure = np.empty(size), np.empty(len(scores)), np.empty(n)
     appeal = np.empty(len(scores))
     for v in range(size):
         prices[v] = 0.0
+    for t in range(len(scores)):
+        costs[t] = 0.0
     for t in chosen:
         for i in range(n):
             if picks[t, i] >= 0:
                 prices[picks[t, i]] = scores[t] / hits[t]
     for sweep in range(_BALANCING_SWEEPS + 1):
-        # Appeal is kept up by products, and worked out afresh now and then in case it left float64's range.
-        for t in range(len(scores) if sweep % 8 == 0 or sweep == _BALANCING_SWEEPS else 0):
+        # Between the first sweep and the last, appeal is kept up by products.
+        for t in rows[: 0 if sweep % _BALANCING_SWEEPS else len(rows)]:
             costs[t] = -scores[t]
             for i in range(n):
                 costs[t] += prices[picks[t, i]] if picks[t, i] >= 0 else 0.0
-            appeal[t] = math.exp(-costs[t] / _SOFTNESS) if costs[t] > -100 * _SOFTNESS else 1e43
+            if not sweep:
+                appeal[t] = math.exp(-costs[t] / _SOFTNESS) if costs[t] > -100 * _SOFTNESS else 1e43
         for t in chosen[: len(chosen) if sweep < _BALANCING_SWEEPS else 0]:
             mean, rivals = 0.0, 0
             for i in range(n):
@@ -143,9 +146,9 @@ def explore(
     taken from each event's entry in `budgets`.
     """
     n, d = picks.shape[1], points.shape[1]
-    # A value's state is 1 once it is covered anew, and 2 if it is closed to this root.
-    state, out = np.empty(len(owner), np.uint8), np.empty(len(picks), np.uint8)
-    for v in range(len(owner)):
+    # A value's state is 1 once it is covered anew, and 2 if it is closed to this root. Misses read the last.
+    state, out = np.empty(len(owner) + 1, np.uint8), np.empty(len(picks), np.uint8)
+    for v in range(len(owner) + 1):
         state[v] = 0
     for t in range(len(picks)):
         out[t] = 0
@@ -165,7 +168,7 @@ def explore(
         while True:
             if descend:
                 # 1. Find the open value with the fewest options.
-                fewest, v = 1 << 30, -1
+                fewest, v, looked = 1 << 30, -1, 4
                 for j in range(count):
                     w = opened[j]
                     if state[w]:
@@ -177,14 +180,14 @@ def explore(
                             break
                         blocked = out[t]
                         for i in range(n):
-                            blocked |= state[picks[t, i]] if picks[t, i] >= 0 else 0
+                            blocked |= state[picks[t, i]]
                         options += 0 if blocked else 1
-                        budgets[e] -= 1
+                        looked += 1
                     if options < fewest:
                         fewest, v = options, w
                         if options <= 1:
                             break
-                budgets[e] -= 4
+                budgets[e] -= looked
                 if v >= 0 and fewest:
                     branch[level], cursor[level], cover[level], spent[level] = v, offsets[v], -2, cost
                     marks[level, 0], marks[level, 1] = count, gone
@@ -243,7 +246,7 @@ def explore(
                 cursor[at] += 1
                 blocked = 1 if out[t] or cost + costs[t] >= limit else 0
                 for i in range(n):
-                    blocked |= state[picks[t, i]] if picks[t, i] >= 0 else 0
+                    blocked |= state[picks[t, i]]
                 descend = not blocked
             if not descend:
                 cover[at], state[v], cost = -1, 1, cost + prices[v]

@@ -15,6 +15,8 @@ from unproject._types import Bools, Floats, Ints
 
 FINEST = 1e-6
 """The least noise, over the spread, that the Kalman update copes with. It subtracts squares of the ratio."""
+_BORROWED = 0.4
+"""The odds that a value of a point still to be found is held by another."""
 _SLICE = 1_000_000
 _WORK_SECONDS = 1.5e-8
 _DEVIATIONS = 3.0
@@ -35,7 +37,7 @@ class Route:
 def route(design: Design, number: int) -> Route:
     """Take next the view that those so far predict best, as it offers the fewest values.
 
-    Successive routes start far apart and spare the views that the one before took first, so that a point
+    Successive routes start far apart and spare the views that those before took first, so that a point
     which is missing from those gets another chance.
     """
     geometry = design.derived(Geometry)
@@ -45,8 +47,10 @@ def route(design: Design, number: int) -> Route:
     covariance, left = 1e4 * np.eye(d), np.ones(n, bool)
     order, axes = [], np.tile(np.eye(r)[0], (n, 1))
     penalty = np.where(lengths.max(axis=(1, 2)) < 1e-9, 1e3, 0.0)
-    if number:
-        penalty[design.derived(route, number - 1).order[: geometry.fixing + 1]] += 2.0
+    for earlier in range(max(number - 4, 0), number):
+        penalty[design.derived(route, earlier).order[: geometry.fixing + 1]] += (
+            2.0 if earlier == number - 1 else 0.7
+        )
     for depth in range(min(n, 3 * d + 12)):
         spreads = views @ covariance @ views.transpose(0, 2, 1) + np.eye(r)
         cost = (
@@ -78,6 +82,8 @@ class Effort:
     width: Ints
     extent: float = 1.5
     """The prior's standard deviation, over that of the points."""
+    borrowing: Bools | bool = False
+    """Whether a track may also take values that are not free, at a cost."""
 
 
 def grow(
@@ -89,20 +95,22 @@ def grow(
     """
     geometry, path = pack.geometry, pack.design.derived(route, number)
     noise, counts = np.maximum(effort.noise, FINEST * pack.spread), pack.by_cell(free)
-    names = np.flatnonzero(free)
+    usable = free | np.asarray(effort.borrowing & counts.any(axis=1))[pack.event]
+    names = np.flatnonzero(usable)
     keys = np.einsum("vr,vr->v", pack.values[names], path.axes[pack.view[names]]) / noise[pack.event[names]]
     if geometry.r > 1:
         rising = np.lexsort((keys, pack.cell[names]))
         names, keys = names[rising], keys[rising]
     event, cell = pack.event[names], pack.cell[names]
     # A value is worth the odds against meeting one there by chance.
-    rewards = -pack.log_density[names] - np.log(counts.ravel()[cell]) - geometry.r * np.log(noise)[event]
+    among = np.where(free[names], counts.ravel()[cell], pack.counts.ravel()[cell] / _BORROWED)
+    rewards = -pack.log_density[names] - np.log(among) - geometry.r * np.log(noise)[event]
     allowed = np.minimum(_allowed_misses(effort.miss[:, path.order]), (geometry.n - effort.hits)[:, None])
     allowed[effort.hurried, : geometry.fixing] = 0
     depth = np.argsort(path.order)[pack.view[names]]
     # Seeds come from the first few views that have values, since a point may be missing from the very first.
     early = np.cumsum(counts[:, path.order] > 0, axis=1)[event, depth] <= effort.sown[event]
-    sown = np.flatnonzero(early & (depth <= allowed[event, np.maximum(depth - 1, 0)]))
+    sown = np.flatnonzero(early & free[names] & (depth <= allowed[event, np.maximum(depth - 1, 0)]))
     seeds = np.stack([event[sown], depth[sown], sown], axis=1)
     settings = np.stack(
         [(effort.extent * pack.radius / noise) ** 2, np.log(np.maximum(effort.miss.min(axis=1), 0.02))],
@@ -113,7 +121,7 @@ def grow(
         pack.values[names] / noise[event, None],
         keys,
         rewards,
-        np.append(0, counts.cumsum()).astype(np.intp),
+        np.append(0, pack.by_cell(usable).cumsum()).astype(np.intp),
     )
     kept, overflow = 64 if geometry.few_views else 3, np.zeros(pack.size, bool)
     parts: list[Ints] = [np.empty((0, geometry.n + 1), np.intp)]

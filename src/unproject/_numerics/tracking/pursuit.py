@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.spatial import KDTree
 
 from unproject._context import Deadline
 from unproject._numerics.tracking import exchange
-from unproject._numerics.tracking.assign import assign
+from unproject._numerics.tracking.assign import anneal, assign
 from unproject._numerics.tracking.choose import SOLVED_DOUBT, Choice, tolerance
 from unproject._numerics.tracking.grow import FINEST, Effort, grow
 from unproject._numerics.tracking.model import (
@@ -40,11 +41,14 @@ MOST_DIMENSIONS = 24
 """Above this, tracks are refitted but never grown."""
 SIGNIFICANT = 9.0
 """The significance that a fit needs when it chose the noise too: about one chance in ten thousand."""
-_MOST_ROUNDS = 24
+_MOST_ROUNDS = 32
 _BEAM_BUDGET = 3_000_000
 """Seeds times the width of the beam."""
 _WIDEST = 16_384
 _LONG_LIST = 1_000
+_HOPEFULS, _LEAST_HOPE = 8.0, -30.0
+_MISS_NATS = 5.0
+"""About what a miss costs against a typical hit."""
 _LADDER = (0.0, 1e-11, 1e-8, FINEST, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 8e-3, 0.02, 0.05, 0.12)
 """Noise levels to try, over the spread. A search finds most points from a level within a factor of two."""
 
@@ -175,6 +179,30 @@ def _find_noise(pack: Pack, k: int | None) -> Work[Floats]:
     return noise
 
 
+class _Round(Enum):
+    """With many views, rounds take turns."""
+
+    LENIENT = 1
+    """Looks for points with far more misses than usual, such as those that merge."""
+    PLAIN = 2
+    REVISIT = 3
+    """Also tries the values of points that fit poorly, which may be blends of their neighbours."""
+    BORROWING = 0
+    """In a crowd, looks for points that have lost some values to their neighbours. Elsewhere it is lenient."""
+
+
+def _yield_to(pack: Pack, tracks: Tracks, held: Tracks) -> Tracks:
+    """The tracks without the odd values of points that they are not meant to replace."""
+    owner = np.full(len(pack.values) + 1, -1)
+    owner[held.picks] = np.arange(len(held))[:, None]
+    rows, views = np.nonzero((tracks.picks >= 0) & (owner[tracks.picks] >= 0))
+    pairs = rows * len(held) + owner[tracks.picks[rows, views]]
+    _, pair, shared = np.unique(pairs, return_inverse=True, return_counts=True)
+    odd, picks = shared[pair] <= pack.geometry.n // 6, tracks.picks.copy()
+    picks[rows[odd], views[odd]] = -1
+    return fit_tracks(pack, tracks.event, picks)
+
+
 class _Pursuit:
     """The state of a search. An event leaves the pool when it closes."""
 
@@ -212,7 +240,8 @@ class _Pursuit:
             self._close(closing, choice, scores)
             if not self.open.any():
                 break
-            self._learn(points[self.open[points.event]], number)
+            hopefuls = self._with_hopefuls(choice.chosen, scores)
+            self._learn(points[self.open[points.event]], hopefuls, number)
         points, order = stack(*(part[0] for part in self.closed))
         scores, tally = (np.concatenate([part[i] for part in self.closed])[order] for i in (1, 2))
         return Findings(
@@ -241,19 +270,23 @@ class _Pursuit:
         pack, geometry = self.pack, self.pack.geometry
         if geometry.d > MOST_DIMENSIONS or not self.searching.any():
             return
-        free = self.free & self.searching[pack.event]
+        kind, free, held = self._kind(number), self.free, self.pool[self.held]
+        if kind is _Round.REVISIT:
+            free = free | owned(pack, held[self._fit_poorly(held)])
+        free = free & self.searching[pack.event]
         effort = self._effort(number, pack.by_cell(free))
         tracks, overflow = yield from grow(pack, free, effort, number)
         if number == 0:
             self.listed = ~overflow & ~effort.hurried & geometry.few_views
-        if not self._is_lenient(number):
+        if kind is _Round.PLAIN:
             self.combed = np.where(self.searching, ~overflow, self.combed)
+        else:
+            tracks = _yield_to(pack, tracks, held)
         self.pool, rows = unite(self.pool, tracks)
         self.held = rows[self.held]
 
-    def _is_lenient(self, number: int) -> bool:
-        """Every third round looks for points with far more misses than usual, such as those that merge."""
-        return number % 3 == 1 and not self.pack.geometry.few_views
+    def _kind(self, number: int) -> _Round:
+        return _Round.PLAIN if self.pack.geometry.few_views or not number else _Round(number % len(_Round))
 
     def _is_hurried(self, counts: Floats) -> Bools:
         """Vector values are sorted for a route without early misses. After one, every value must be tried."""
@@ -265,10 +298,13 @@ class _Pursuit:
         pack, geometry, model = self.pack, self.pack.geometry, self.model
         checked = min(geometry.d // geometry.r + 1, geometry.n)
         hits, sown = np.full(pack.size, checked), np.full(pack.size, 3)
-        miss = np.maximum(model.miss, 0.35 if self._is_lenient(number) else 0.06)
+        kind = self._kind(number)
+        borrowing = self._is_crowded() & (kind is _Round.BORROWING)
+        lenient = ~borrowing & (kind in (_Round.LENIENT, _Round.BORROWING))
+        miss = np.maximum(model.miss, np.where(lenient, 0.35, 0.06)[:, None])
         if not geometry.few_views:
             hits[:] = max(checked, geometry.n // 4)
-            sown[:] = 3 if number else 1
+            sown[:] = np.where(lenient & (self.idle > 0), 6, 3 if number else 1)
         elif number == 0:
             even = (pack.counts == model.count[:, None]).all(axis=1)
             miss[even], sown[even] = 0.0, 1
@@ -280,22 +316,24 @@ class _Pursuit:
         sown[hurried] = 1
         affordable = _BEAM_BUDGET // np.maximum(counts.max(axis=1) * sown, 1).astype(np.intp)
         width = np.minimum(self.width, np.maximum(affordable, 256))
-        if self._is_lenient(number):
-            width = np.minimum(width, 64)
+        if kind is not _Round.PLAIN:
+            width = np.minimum(width, np.where(lenient, 256, 1024))
         self.width = np.where(self.searching & (affordable < self.width) & (number > 0), _WIDEST, self.width)
-        return Effort(model.noise, miss, hits, sown, hurried, width, 8.0 if number % 2 else 1.5)
+        return Effort(model.noise, miss, hits, sown, hurried, width, 8.0 if number % 2 else 1.5, borrowing)
 
-    def _learn(self, points: Tracks, number: int) -> None:
+    def _learn(self, points: Tracks, hopefuls: Tracks, number: int) -> None:
         """Refit the points, update the model, and decide which events search on."""
         pack, geometry = self.pack, self.pack.geometry
         points = _refit(self.model, points.event, points.points)
         model, self.free = next_model(self.model, points, self.k)
         self.model = _blend(self.open, model, self.model)
-        self.pool, self.held = unite(points, self.pool[self.open[self.pool.event]])
+        others = unite(unite(self._untied(points), hopefuls)[0], self.pool[self.open[self.pool.event]])[0]
+        self.pool, self.held = unite(points, others)
 
-        # A round is idle unless it explains enough further values for a point.
+        # A round is idle unless it explains further values. One may come and go at the edge of a gate.
         explained = pack.by_event(~self.free)
-        gained = (explained >= self.explained + geometry.fixing) | (number == 0)
+        gained = (explained >= self.explained + 2) | (number == 0)
+        slow = explained < self.explained + pack.totals / 20
         self.idle, self.explained = np.where(gained, 0, self.idle + 1), np.maximum(explained, self.explained)
         counts = pack.by_cell(self.free)
         views = np.count_nonzero(counts, axis=1)
@@ -303,13 +341,47 @@ class _Pursuit:
             geometry.fixing if geometry.few_views else max(geometry.fixing + 1, geometry.n // 4)
         )
         self.combed |= exhausted & self.open
-        if not self._is_lenient(number):
-            widen = ~self.combed & (self.width < _WIDEST) & (self.idle > 0) & (geometry.d <= MOST_DIMENSIONS)
-            self.width[widen] *= 4
+        if self._kind(number) is _Round.PLAIN and geometry.d <= MOST_DIMENSIONS:
+            widen = ~self.combed & (self.width < _WIDEST) & slow
+            self.width[widen] = np.minimum(8 * self.width[widen], _WIDEST)
             self.idle[widen] = 0
-        counted = points.by_event(spare(pack, points) > 0, pack.size) == self.k
-        patience = np.where(counted | (geometry.few_views & ~self._is_hurried(counts)), 1, 3)
+        patience = np.where(geometry.few_views & ~self._is_hurried(counts), 1, len(_Round))
         self.searching &= self.open & ~exhausted & (self.idle < patience)
+
+    def _with_hopefuls(self, chosen: Bools, scores: Floats) -> Tracks:
+        """Another reading of crowded events, in which a few weak tracks may win values from the points."""
+        hopeful = self._fill(chosen, scores, _HOPEFULS * (self.open & self._is_crowded()), _LEAST_HOPE)
+        events = self.pool.by_event(hopeful & ~chosen, self.pack.size) > 0
+        points = self.pool[hopeful & events[self.pool.event]]
+        for _ in range(3 if len(points) else 0):
+            points = _refit(self.model, points.event, points.points)
+        return points
+
+    def _is_crowded(self) -> Bools:
+        """The events with many views whose values lie close enough to be taken by the wrong point."""
+        model, geometry = self.model, self.pack.geometry
+        close = (model.resolution < 4 * model.noise) & (model.noise > FINEST * self.pack.spread)
+        return close & (not geometry.few_views and geometry.d <= MOST_DIMENSIONS)
+
+    def _untied(self, points: Tracks) -> Tracks:
+        """Another reading of crowded events, in which points that have crossed come apart."""
+        model, points = self.model, points[self._is_crowded()[points.event]]
+        if not len(points):
+            return points
+        return _refit(
+            model, points.event, anneal(self.pack, points.event, points.points, model.noise, model.worth())
+        )
+
+    def _fit_poorly(self, points: Tracks) -> Bools:
+        """The points, about a sixth, whose misses and misfit are a deviation above the usual."""
+        model, event = self.model, points.event
+        rate = model.miss.mean(axis=1)[event]
+        misses = self.pack.geometry.n - points.hits - self.pack.geometry.n * rate
+        excess = (
+            points.squares / model.noise[event] ** 2 - spare(self.pack, points)
+        ) / 2 + _MISS_NATS * misses
+        variance = spare(self.pack, points) / 2 + _MISS_NATS**2 * self.pack.geometry.n * rate * (1 - rate)
+        return np.asarray(excess > np.sqrt(variance))
 
     def _close(self, closing: Bools, choice: Choice, scores: Floats) -> None:
         if not closing.any():
@@ -317,7 +389,7 @@ class _Pursuit:
         pack, pool = self.pack, self.pool
         chosen = choice.chosen
         if self.k is not None:
-            chosen = self._fill(chosen, scores, self.k)
+            chosen = self._fill(chosen, scores, self.k - pool.by_event(chosen, pack.size), -exchange.LIMIT)
         rows = np.flatnonzero(chosen & closing[pool.event])
         points = pool[rows]
         self.closed.append((points, scores[rows], choice.tally[rows]))
@@ -351,11 +423,10 @@ class _Pursuit:
         odds = np.exp(np.minimum(self.model.scores(tracks) + tracks.hits * rarer, 0))
         return tracks.by_event(odds, pack.size)
 
-    def _fill(self, chosen: Bools, scores: Floats, k: int) -> Bools:
-        """Make up the stated number of points with the best tracks that are left, however doubtful."""
+    def _fill(self, chosen: Bools, scores: Floats, lacking: Floats, least: float) -> Bools:
+        """Add to each event as many as it is `lacking` of the best tracks left that score above `least`."""
         pack, pool = self.pack, self.pool
-        lacking = k - pool.by_event(chosen, pack.size)
-        rest = np.flatnonzero(~chosen & (lacking[pool.event] > 0) & (scores > -exchange.LIMIT))
+        rest = np.flatnonzero(~chosen & (lacking[pool.event] > 0) & (scores > least))
         if not len(rest):
             return chosen
         rest = rest[np.lexsort((-scores[rest], pool.event[rest]))]
