@@ -188,7 +188,7 @@ def batches(rng, quick):
         "The time on two cores includes starting the second process.",
         ["Hits", "Events", "One core", "Per event", "Two cores", "Speed-up"],
     )
-    for hits, count in ((5, 20_000),) if quick else ((5, 1_000_000), (20, 80_000)):
+    for hits, count in ((5, 20_000),) if quick else ((5, 1_000_000), (20, 50_000)):
         events = [lab.strips(rng, hits).values for _ in range(5000)]
 
         def drain(n_jobs, events=events, count=count):

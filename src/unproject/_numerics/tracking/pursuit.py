@@ -364,8 +364,12 @@ class _Pursuit:
         return close & (not geometry.few_views and geometry.d <= MOST_DIMENSIONS)
 
     def _untied(self, points: Tracks) -> Tracks:
-        """Another reading of crowded events, in which points that have crossed come apart."""
-        model, points = self.model, points[self._is_crowded()[points.event]]
+        """Another reading, in which points that have crossed, or been led off by merged values, come free."""
+        model, pack, geometry = self.model, self.pack, self.pack.geometry
+        doubtful = self._is_crowded()
+        if not geometry.few_views and geometry.d <= MOST_DIMENSIONS:
+            doubtful |= (pack.by_event(self.free) > 0) & (model.noise > FINEST * pack.spread)
+        points = points[doubtful[points.event]]
         if not len(points):
             return points
         return _refit(
