@@ -188,7 +188,7 @@ class _Round(Enum):
     REVISIT = 3
     """Also tries the values of points that fit poorly, which may be blends of their neighbours."""
     BORROWING = 0
-    """In a crowd, looks for points that have lost some values to their neighbours. Elsewhere it is lenient."""
+    """In a crowd, looks for points that have lost values to their neighbours. Elsewhere it is lenient."""
 
 
 def _yield_to(pack: Pack, tracks: Tracks, held: Tracks) -> Tracks:
