@@ -58,6 +58,15 @@ def draw_result():
     return unproject.recover(problem.directions, problem.values, noise=0.01).plot(blank_figure())
 
 
+def draw_phase():
+    """The example of the page on phase retrieval."""
+    rng, time = np.random.default_rng(0), np.linspace(0, 1, 100)
+    signal, directions = np.exp(-3 * time) * np.cos(25 * time), rng.standard_normal((180, 100))
+    magnitudes = np.abs(directions @ signal) + 0.05 * rng.standard_normal(180)
+    return unproject.recover_phase(directions, magnitudes).plot(blank_figure())
+
+
 if __name__ == "__main__":
     save_picture(draw_problem(), str(IMAGES / "problem.png"))
     save_picture(draw_result(), str(IMAGES / "result.png"))
+    save_picture(draw_phase(), str(IMAGES / "phase.png"))

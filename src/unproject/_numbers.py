@@ -77,7 +77,7 @@ class Numbers:
         """Significant bits of a typical entry as written. This only bounds the true precision."""
         sample = self._sample(self._entries)
         if self._entries is self.floats:
-            mantissas, exponents = np.frexp(sample)
+            mantissas = np.frexp(sample)[0]
             digits = np.ldexp(mantissas, 53).astype(np.int64)
             lengths = np.sort(54 - np.frexp(digits & -digits)[1]).tolist()
         else:
