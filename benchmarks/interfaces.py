@@ -57,6 +57,12 @@ def start_up(rng, folder, quick):
         (place := folder / f"{d}-{k}-{n}").mkdir()
         paths = save(place, unproject.simulate(d, k, n, noise=noise, rng=seed))
         lines[f"`unproject recover`, d={d}, k={k}, n={n}, noise {noise}"] = [*COMMAND, "recover", *paths]
+    signal = unproject.simulate(50, 1, 200, rng=rng)
+    np.savez(folder / "phase.npz", directions=signal.directions, magnitudes=np.abs(signal.values[:, 0]))
+    np.savez(folder / "verify.npz", directions=signal.directions, values=signal.values, points=signal.points)
+    for name in ("phase", "verify"):
+        lines[f"`unproject {name}`, d=50, n=200"] = [*COMMAND, name, str(folder / f"{name}.npz")]
+    lines["`unproject advise`"] = [*COMMAND, "advise", "-d", "50", "-k", "4"]
     rounds = [[launch(line) for line in lines.values()] for _ in range(repeats + 1)]
     medians = list(map(statistics.median, zip(*rounds[1:], strict=True)))
     for (name, line), median in zip(lines.items(), medians, strict=True):

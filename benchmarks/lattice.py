@@ -1,8 +1,10 @@
 """The lattice solver: what it reaches, and its speed beside library LLL."""
 
+import random
 import resource
 import statistics
 from fractions import Fraction
+from itertools import compress
 
 import flint
 import fpylll
@@ -113,9 +115,9 @@ def best_library(bases, goal, start, deltas):
 def speed(rng, quick):
     table = Table(
         "Speed of the lattice",
-        "One thread, kernels warm, n = d + 1. Ours is the whole `recover` call on fractions. The library's is "
-        "its LLL calls alone, at the best of δ = 0.99, 0.9 and 0.75 and at the smallest β, in steps of 6%, "
-        "that puts a solution anywhere in the basis. The faster of python-flint and fpylll counts.",
+        "One thread, kernels warm, n = d + 1. Ours is the whole `recover` call on fractions. The library's "
+        "is its LLL calls alone, at the best of δ = 0.99, 0.9 and 0.75 and at the smallest β, in steps of "
+        "6%, that puts a solution anywhere in the basis. The faster of python-flint and fpylll counts.",
         ["Library's lattice", "d, k, bits", "Library", "Its time", "Ours", "Ratio"],
     )
     cases = [("Algorithm 1", algorithm_1, 30, 450, 440), ("our joint lattice", joint, 50, 1200, 640)]
@@ -137,5 +139,46 @@ def speed(rng, quick):
     return table
 
 
+def subset_sums(rng, quick):
+    table = Table(
+        "Subset sum",
+        "Random weights and a random half of them; medians of 5. The library is python-flint's LLL on the "
+        "textbook basis of Lagarias and Odlyzko, at δ = 0.75.",
+        ["Weights, bits", "Found", "Ours", "Library found", "Its time", "Ratio"],
+    )
+    for n, bits in [(60, 200), (120, 700)][: 1 if quick else 2]:
+        runs = []
+        for draw in map(random.Random, seeds(rng, 5)):
+            weights, mask = (
+                [draw.getrandbits(bits) for _ in range(n)],
+                [draw.getrandbits(1) for _ in range(n)],
+            )
+            target = sum(compress(weights, mask))
+            found, ours = timed(unproject.subset_sum, weights, target)
+            basis = np.column_stack(
+                [np.eye(n + 1, n, dtype=int), np.array([*weights, -target], dtype=object) * n]
+            )
+            reduced, theirs = timed(LIBRARIES["python-flint"], basis.tolist(), 0.75)
+            runs.append(
+                (
+                    found.tolist() == mask,
+                    ours,
+                    any([abs(x) for x in row[:-1]] == mask for row in reduced),
+                    theirs,
+                )
+            )
+        found, ours, also, theirs = zip(*runs, strict=True)
+        ours, theirs = statistics.median(ours), statistics.median(theirs)
+        cells = [
+            f"{sum(found)} of 5",
+            duration(ours),
+            f"{sum(also)} of 5",
+            duration(theirs),
+            f"{theirs / ours:.0f}x",
+        ]
+        table.rows.append([f"{n}, {bits}", *cells])
+    return table
+
+
 def run(rng, quick):
-    return [reach(rng, quick), speed(rng, quick)]
+    return [reach(rng, quick), speed(rng, quick), subset_sums(rng, quick)]

@@ -12,8 +12,9 @@ from benchmarks.common import Table, duration, seeds, timed
 def accuracy(rng, quick):
     table = Table(
         "Accuracy under noise",
-        "Points of unit length, noise not given, default options on one thread. The error is over that of least "
-        "squares with the true labels. Coverage is the share of coordinates within 1.96 standard errors.",
+        "Points of unit length, noise not given, default options on one thread. The error is over that of "
+        "least squares with the true labels. Coverage is the share of coordinates within 1.96 standard "
+        "errors.",
         ["d, k, noise, n", "Solved", "Median error ratio", "Coverage", "Median time"],
     )
     for d, k, noise, n in [(50, 4, 0.1, 300), (50, 4, 0.3, 20000), (20, 3, 1.0, 20000), (10, 30, 0.01, 160)]:
@@ -65,10 +66,10 @@ def is_wrong(result, truth, kind):
 def honesty(rng, quick):
     table = Table(
         "Honesty",
-        "Random shapes with d from 2 to 40, k from 2 to 10, and from one spare measurement to plenty; noise from "
-        "1e-4 to 1; a time limit of 0.15 s, so that many searches end early. Wrong means an error above 1e-9 on "
-        "clean data, and otherwise a coordinate more than 6 standard errors off. Centred rows, like magnitudes, "
-        "give no independent estimate of the noise.",
+        "Random shapes with d from 2 to 40, k from 2 to 10, and from one spare measurement to plenty; "
+        "noise from 1e-4 to 1; a time limit of 0.15 s, so that many searches end early. Wrong means an "
+        "error above 1e-9 on clean data, and otherwise a coordinate more than 6 standard errors off. "
+        "Centred rows, like magnitudes, give no independent estimate of the noise.",
         ["Data", "Instances", "Solved", "Solved but wrong"],
     )
     kinds = {"clean": 600, "rounded": 300, "noisy": 600, "noisy, noise given": 300, "noisy, centred": 300}

@@ -26,8 +26,8 @@ def signal(d, n, noise=0.0, bits=None):
 def reach(rng, quick):
     table = Table(
         "Reach of phase retrieval",
-        '`recover_phase` with default options on one thread. A success is "solved" with a relative error under '
-        "1e-5, or under 0.03 with noise on a signal of unit length.",
+        '`recover_phase` with default options on one thread. A success is "solved" with a relative error '
+        "under 1e-5, or under 0.03 with noise on a signal of unit length.",
         ["d, n", "Values", "Successes", "Median time", "Longest"],
     )
     cases = [
@@ -69,9 +69,9 @@ def run_peer(instances, setting):
 def speed(rng, quick):
     table = Table(
         "Speed of phase retrieval",
-        "One thread, clean float64. solvephase runs reweighted amplitude flow from a real spectral start, with "
-        "the step and weight that did best on other instances of the size; only its successful runs are timed. "
-        "Ours is the whole call, verdict included.",
+        "One thread, clean float64. solvephase runs reweighted amplitude flow from a real spectral start, "
+        "with the step and weight that did best on other instances of the size; only its successful runs "
+        "are timed. Ours is the whole call, verdict included.",
         ["d, n", "solvephase solved", "Its median time", "Ours solved", "Our median time", "Ratio"],
     )
     for d, n in [(100, 200), (100, 500), (400, 1000)][: 2 if quick else 3]:

@@ -36,7 +36,7 @@ def barycenter(directions, values, seed):
 def shapes(rng, quick):
     table = Table(
         "Clean data of every shape",
-        "`recover` with default options on one thread, float64, Gaussian directions, points of unit length. "
+        "`recover` with default options on one thread, float64, Gaussian directions and points. "
         'A success is "solved" with the true points.',
         ["d, k, n", "Successes", "Median time", "Longest"],
     )
@@ -49,15 +49,14 @@ def shapes(rng, quick):
             return data.directions, data.values, data.points
 
         table.rows.append([str(shape)[1:-1], *trials(make, seeds(rng, 2 if quick else 20))])
-    table.method = table.method.replace(", points of unit length", " and points")
     return table
 
 
 def speed(rng, quick):
     table = Table(
         "Speed beside POT",
-        "One thread. POT is `generalized_free_support_barycenter` from one start; only its successful runs are "
-        "timed. Ours is the whole `recover` call, verdict included.",
+        "One thread. POT is `generalized_free_support_barycenter` from one start; only its successful runs "
+        "are timed. Ours is the whole `recover` call, verdict included.",
         ["d, k, n", "POT solved", "Its median time", "Ours solved", "Our median time", "Ratio"],
     )
     for shape in [(10, 4, 200), (30, 3, 900)][: 1 if quick else 2]:
@@ -97,9 +96,9 @@ def curves(rng, quick):
     d, k, ratios = 30, 4, [1.05, 1.2, 1.5, 2, 3, 4, 6, 10, 16, 30, 100, 300]
     table = Table(
         "Success against the number of measurements",
-        f"d = {d}, k = {k}, float64, 0.15 s a run, one start for POT. Entries are the share of runs that found "
-        "the true points; the unpolished published moment method only has to come within 30%. A method is taken "
-        "to keep succeeding, and is not run again, after two sizes without a failure.",
+        f"d = {d}, k = {k}, float64, 0.15 s a run, one start for POT. Entries are the share of runs that "
+        "found the true points; the unpolished published moments need only come within 30%. A method is "
+        "taken to keep succeeding, and is not run again, after two sizes without a failure.",
         ["Method", *(f"n/d = {ratio}" if ratio == ratios[0] else ratio for ratio in ratios)],
     )
     chosen, rates = seeds(rng, 2 if quick else 10), {}

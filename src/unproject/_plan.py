@@ -16,6 +16,7 @@ from unproject._numerics.blas import serial_blas
 from unproject._numerics.frame import make_frame
 from unproject._problem import Problem, Shape, make_problem
 from unproject._verdict.judge import judged_whole
+from unproject._verdict.list_choice import is_small
 from unproject.solvers import METHODS, get_solver
 from unproject.solvers.base import Assessment
 
@@ -75,8 +76,9 @@ def plan_problem(problem: Problem, method: str) -> list[tuple[Planned, Problem]]
             (on_core[entry.method], core) if entry.refusal and entry.method in usable else (entry, whole)
             for entry, whole in entries
         ]
-    # With few noisy views, only the search's own verdict can tell ghosts from points.
-    first = "search" if problem.complete and not judged_whole(problem) else None
+    # With few noisy views only the search can tell ghosts from points, and a small search is soon done.
+    listed = not judged_whole(problem) and (problem.complete or is_small(problem.design, problem.counts))
+    first = "search" if listed else None
     return sorted(entries, key=lambda pair: (pair[0].method != first, pair[0].expected_seconds))
 
 

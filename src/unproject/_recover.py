@@ -19,7 +19,7 @@ from unproject._numerics.chance import expected_evidence
 from unproject._numerics.frame import CLEAN, make_frame
 from unproject._plan import Planned, check_method, plan_problem, shape_of
 from unproject._problem import Problem, make_problem
-from unproject._result import Candidate, Result, Status, lexicographic_order, no_points
+from unproject._result import Candidate, Conclusive, Result, Status, lexicographic_order, no_points
 from unproject._schedule import Lane, Schedule, is_final
 from unproject._tall import as_tall, solve_tall
 from unproject._verdict.judge import hold_to, judge, judge_unmoved, judged_whole, reconcile
@@ -150,12 +150,11 @@ def _search(schedule: Schedule, method_of_start: str) -> None:
         )
     if not is_final(schedule.best):
         schedule.run(_worthwhile(schedule))
-    if not judged_whole(problem):
-        return
-    if schedule.best is not None and schedule.best.status == Status.SOLVED:
-        _seek_second_opinions(schedule, schedule.best)
-    elif schedule.best is not None and schedule.best.status != Status.AMBIGUOUS:
-        schedule.best = hear_again(problem, schedule.best, schedule.context)
+    best = schedule.best
+    if best is not None and best.status == Status.SOLVED:
+        _seek_second_opinions(schedule, best)
+    elif best is not None and best.status != Status.AMBIGUOUS and judged_whole(problem):
+        schedule.best = hear_again(problem, best, schedule.context)
 
 
 def _worthwhile(schedule: Schedule) -> float:
@@ -175,19 +174,23 @@ def _worthwhile(schedule: Schedule) -> float:
 
 def _seek_second_opinions(schedule: Schedule, held: Result) -> None:
     """Noisy data can have several fits about as good. Only independent starts can show them."""
-    problem, frame = schedule.problem, schedule.problem.derived(make_frame)
-    restarting = [entry for entry, _ in schedule.entries if get_solver(entry.method).restarts]
-    if held.residual <= _NEARLY_CLEAN * frame.spread / frame.scaling.weights.max() or not restarting:
+    restarting = [pair for pair in schedule.entries if get_solver(pair[0].method).restarts]
+    if not restarting or isinstance(held, Conclusive) or held.method == "search":
         return
-    if frame.k == 1 or frame.fit.rank == 1:
+    problem, (entry, part) = schedule.problem, restarting[0]
+    frame = part.derived(make_frame)
+    if held.residual <= _NEARLY_CLEAN * frame.spread / frame.scaling.weights.max() or 1 in (
+        frame.k,
+        frame.fit.rank,
+    ):
         return
-    noise_is_known = frame.stated_noise is not None or frame.noise_dof >= 30
+    noise_is_known = problem.design.noise is not None or (part is problem and frame.noise_dof >= 30)
     budget = _SECOND_OPINION + (0 if noise_is_known else schedule.work)
     if frame.n < 4 * frame.d * frame.k and held.residual * frame.k > 0.5 * frame.spread:
         budget *= 5  # Few rows with most labels in doubt: where rival fits are commonest.
-    if budget < restarting[0].seconds / 2:
+    if budget < entry.seconds / 2:
         return
-    lane = Lane(restarting[0], problem, problem, schedule.context.spawn())
+    lane = Lane(entry, part, problem, schedule.context.spawn())
     schedule.lanes[lane.entry.method, -1], began, agreements = lane, CLOCK.now(), 0
     try:
         while lane.work < budget and agreements < _AGREEMENTS and held.status == Status.SOLVED:

@@ -15,10 +15,9 @@ from functools import partial
 from unproject._context import CLOCK, Context, Deadline, TimeUpError
 from unproject._plan import Planned
 from unproject._problem import Problem
-from unproject._result import Attempt, Result, Status
+from unproject._result import Attempt, Conclusive, Result, Status
 from unproject._types import Floats
 from unproject._verdict.judge import judge
-from unproject._verdict.list_choice import Conclusive
 from unproject.solvers import get_solver
 from unproject.solvers.base import Step
 

@@ -14,9 +14,9 @@ from unproject._errors import InputError
 from unproject._limits import memory_budget
 from unproject._numbers import Numbers
 from unproject._numerics.blas import serial_blas
-from unproject._numerics.frame import rows_are_unequal, scale_design
 from unproject._numerics.moments import WEAKEST, centred_points, whitened_moments
 from unproject._numerics.rowsum import Rows, is_lazy, is_plain
+from unproject._numerics.scaling import rows_are_unequal, scale_design
 from unproject._problem import Problem, make_problem
 from unproject._result import Result, Status, no_points
 from unproject._types import Floats

@@ -18,7 +18,7 @@ from unproject._problem import make_problem, read_k
 from unproject._recover import solve
 from unproject._result import Result, Status, no_points
 from unproject._types import Bools, Floats, Ints
-from unproject._verdict.list_choice import is_small, may_prefer_lists, prefer_lists
+from unproject._verdict.list_choice import has_repeats, is_brittle, is_small, may_prefer_lists, prefer_lists
 
 if TYPE_CHECKING:
     from unproject._verdict.list_report import Report
@@ -127,6 +127,7 @@ def _searchable(job: Job, values: Floats) -> Bools:
     """Which events `recover` would answer by a small search. `values` has shape (events, n, m, r)."""
     design, counts = job.design, np.count_nonzero(~np.isnan(values[:, :, :, 0]), axis=2)
     small = is_small(design, counts) & counts.any(axis=1) & (job.method in ("auto", "search"))
+    small &= not (design.derived(has_repeats) or design.derived(is_brittle))  # These need an audit each.
     if design.r > 1 or job.k == "auto":
         return small
     complete = (counts == (counts[:, :1] if job.k is None else job.k)).all(axis=1)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from unproject._context import Deadline
-from unproject._numerics.frame import LeastSquares
+from unproject._numerics.least_squares import LeastSquares
 from unproject._types import Floats, Ints
 
 

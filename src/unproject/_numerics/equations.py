@@ -9,7 +9,8 @@ import scipy.linalg
 
 from unproject._context import Deadline
 from unproject._numerics.exact import exact_directions, from_flint, leading_floats, refine, whole
-from unproject._numerics.frame import Frame, LeastSquares, independent_rows
+from unproject._numerics.frame import Frame
+from unproject._numerics.least_squares import LeastSquares, independent_rows
 from unproject._types import Floats, Ints, Objects
 
 _GUARD_BITS = 30

@@ -3,164 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import scipy.linalg
-from scipy.linalg import blas, lapack
 
-from unproject._design import Design
 from unproject._numbers import Numbers
 from unproject._numerics.chance import f_quantile
+from unproject._numerics.least_squares import EPSILON
+from unproject._numerics.scaling import Scaling, distinct_rows, rows_are_unequal, scale_design
 from unproject._problem import Problem, Shape
 from unproject._types import Floats, Ints
 
-EPSILON = float(np.finfo(np.float64).eps)
 CLEAN = 16.0
 """A misfit within this factor of the rounding of one float64 is no sign of noise."""
-_PARALLEL = 1e-7
-"""Directions that agree to this are repeats. Repeats agree on any labelling, so they are no evidence."""
-_UNEQUAL_ROWS = 10.0
-"""Rows whose lengths differ by more than this factor may be in different units, noise included."""
-
-
-class LeastSquares:
-    """A factorised matrix of directions, shape (n, d), of any rank."""
-
-    def __init__(self, matrix: Floats) -> None:
-        self.matrix = matrix
-        basis, inverse, free = _factorise_quickly(matrix) or _factorise(matrix)
-        self.basis: Floats = basis
-        """Orthonormal columns that span those of the matrix, shape (n, rank)."""
-        self.inverse: Floats = inverse
-        """Takes coordinates in `basis` to points, shape (d, rank)."""
-        self.free: Floats = free
-        """Rows that span what no direction sees, shape (d - rank, d)."""
-        self.rank: int = basis.shape[1]
-        self.spare: int = len(matrix) - self.rank
-
-    @cached_property
-    def leverage(self) -> Floats:
-        return np.asarray(np.einsum("ij,ij->i", self.basis, self.basis))
-
-    @cached_property
-    def squared_lengths(self) -> Floats:
-        return np.asarray(np.einsum("ij,ij->i", self.matrix, self.matrix))
-
-    def solve(self, targets: Floats) -> Floats:
-        """The best x in `matrix @ x = targets`, for each column of targets."""
-        return self.inverse @ (self.basis.T @ targets)
-
-    def misfit(self, targets: Floats) -> Floats:
-        return targets - self.basis @ (self.basis.T @ targets)
-
-
-def _factorise(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    n, d = matrix.shape
-    basis, triangle = scipy.linalg.qr(matrix, mode="economic", check_finite=False)
-    tolerance = 8 * max(n, d) ** 0.5 * d * EPSILON
-    if n >= d and lapack.dtrcon(triangle)[0] > tolerance:
-        return basis, lapack.dtrtri(triangle)[0], np.empty((0, d))
-    left, singular, right = scipy.linalg.svd(triangle, check_finite=False)
-    rank = int(np.count_nonzero(singular > tolerance * singular[0]))
-    return basis @ left[:, :rank], right[:rank].T / singular[:rank], right[rank:]
-
-
-def _factorise_quickly(matrix: Floats) -> tuple[Floats, Floats, Floats] | None:
-    """By Cholesky's method, five times faster. It squares the condition number, so that must be small."""
-    n, d = matrix.shape
-    if n < 1.1 * d + 4:
-        return None
-    triangle, failed = lapack.dpotrf((matrix.T @ matrix).T, overwrite_a=True)
-    if failed:
-        return None
-    inverse = lapack.dtrtri(triangle)[0]
-    if not np.linalg.norm(triangle) * np.linalg.norm(inverse) < 4 * d:
-        return None
-    return blas.dtrmm(1.0, inverse, matrix.T, trans_a=True).T, inverse, np.empty((0, d))
-
-
-def independent_rows(matrix: Floats) -> Ints:
-    """As many rows as there are columns, chosen greedily to be far from dependent."""
-    pivots = lapack.dgetrf(matrix)[1]
-    order = np.arange(len(matrix))
-    for place, pivot in enumerate(pivots):
-        order[place], order[pivot] = order[pivot], order[place]
-    return order[: matrix.shape[1]]
-
-
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """Directions with rows weighted to equal noise and columns brought to equal length."""
-
-    weights: Floats
-    """Shape (n,)."""
-    units: Floats
-    """Shape (d,): a point in these coordinates, times this, is in the caller's."""
-    fit: LeastSquares
-
-
-def scale_design(design: Design, by_length: bool) -> Scaling:
-    """Weight rows by the stated noise or, with `by_length`, as if noise grew with a direction's length."""
-    matrix = np.ascontiguousarray(design.directions.reshape(-1, design.d))
-    if design.noise is not None:
-        weights = design.noise.min() / design.noise.ravel()
-    else:
-        weights = 1 / design.derived(_row_lengths) if by_length else np.ones(len(matrix))
-    units = 1 / _root(weights**2 @ design.derived(_squares) / len(matrix))
-    if np.any(weights != 1):
-        matrix = matrix * weights[:, None]
-    if units.min() > 0.5 and units.max() < 2:
-        units = np.ones(design.d)  # Near enough, and it saves a copy.
-    scaled = matrix if np.all(units == 1) else matrix * units
-    return Scaling(weights, units, LeastSquares(scaled))
-
-
-def _squares(design: Design) -> Floats:
-    return design.directions.reshape(-1, design.d) ** 2
-
-
-def _root(squares: Floats) -> Floats:
-    return np.sqrt(np.where(squares > 0, squares, 1.0))
-
-
-def _row_lengths(design: Design) -> Floats:
-    """Row lengths once the columns are balanced too, so that no one large column decides them."""
-    squares = design.derived(_squares)
-    lengths = _root(squares @ np.full(design.d, 1 / design.d))
-    for _ in range(2):
-        columns = _root(lengths**-2 @ squares / len(squares))
-        lengths = _root(squares @ columns**-2 / design.d)
-    return lengths
-
-
-def rows_are_unequal(design: Design) -> bool:
-    """Whether the rows may be in different units, with no stated noise to weight them by."""
-    if design.noise is not None:
-        return False
-    lengths = design.derived(_row_lengths)
-    return bool(lengths.max() > _UNEQUAL_ROWS * lengths.min())
-
-
-def distinct_rows(design: Design) -> Ints:
-    """One row for each set of parallel directions, and none for a direction of zeros."""
-    rows = design.directions[:, 0]
-    units = 1 / _root(design.derived(_row_lengths) ** -2 @ design.derived(_squares))
-    # Parallel rows share the ratio of any two linear forms; irrational weights keep others from sharing it.
-    forms = rows @ (np.sin(np.outer(np.arange(1, design.d + 1) ** 1.5, [1.0, 2.3])) * units[:, None])
-    seen = np.flatnonzero(forms.any(axis=1))
-    angles = np.arctan2(*forms[seen].T) % np.pi
-    ranking = np.argsort(angles, kind="stable")
-    order = seen[ranking]
-    close = np.flatnonzero(np.diff(angles[ranking]) < 100 * _PARALLEL)
-    if not len(close):
-        return seen
-    first, second = (
-        part / np.linalg.norm(part, axis=1, keepdims=True) for part in rows[order[[close, close + 1]]] * units
-    )
-    apart = np.minimum(*(np.linalg.norm(first + sign * second, axis=1) for sign in (1, -1))) > _PARALLEL
-    return np.sort(np.delete(order, close[~apart] + 1))
 
 
 class Frame:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from unproject._design import make_design
-from unproject._numerics.frame import scale_design
+from unproject._numerics.scaling import scale_design
 
 _LOST = 0.0027
 """The share of true points that the gate may lose: three standard deviations, when there is one check."""

@@ -14,8 +14,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from unproject._numerics.frame import Frame, independent_rows
+from unproject._numerics.frame import Frame
 from unproject._numerics.jit import inlined, kernel
+from unproject._numerics.least_squares import independent_rows
 from unproject._types import Floats, Ints
 
 GATE = 6.0

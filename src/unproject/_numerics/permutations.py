@@ -9,7 +9,7 @@ accurate just then, when every value has many near neighbours.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,12 +46,12 @@ def posterior(
     n, k = predicted.shape
     result = Posterior(np.empty((n, k)), np.zeros((n, k)), np.empty(n))
     predicted, values = np.ascontiguousarray(predicted), np.ascontiguousarray(values)
-    rows = (predicted, values, row_order(predicted), np.full(n, 1 / variance), *result)
+    rows: tuple[Any, ...] = (predicted, values, row_order(predicted), np.full(n, 1 / variance), *result)
     edges, slots = (
         _EDGES_PER_POINT * k + 16,
         np.zeros(1 << min(2 * _REACH + 1, _REACH + k) if k > 2 else 1, np.int64),
     )
-    scratch = (np.empty((5, k)), np.empty((5, edges), np.int64), np.empty((3, edges)), slots)
+    scratch: tuple[Any, ...] = (np.empty((5, k)), np.empty((5, edges), np.int64), np.empty((3, edges)), slots)
     for first in range(0, n, step := max(_CHUNK // k, 1)):
         if deadline is not None:
             deadline.check()

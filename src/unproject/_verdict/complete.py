@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 import scipy.special
@@ -19,14 +20,13 @@ from unproject._context import Deadline
 from unproject._numerics.alternation import ranks
 from unproject._numerics.chance import ODDS, labellings
 from unproject._numerics.frame import CLEAN, Frame
-from unproject._result import Candidate, Result, Status, Unexplained, lexicographic_order
+from unproject._result import Candidate, Conclusive, Result, Status, Unexplained, lexicographic_order
 from unproject._types import Floats, Ints
 from unproject._verdict import misfit, rivals
 from unproject._verdict.candidate import fit_candidate
 from unproject._verdict.errors import unit_variances
 from unproject._verdict.evidence import Labelled, log_odds
-from unproject._verdict.freedom import exchange_blocks, find_freedom
-from unproject._verdict.list_choice import Conclusive
+from unproject._verdict.freedom import bridged_exchanges, exchange_blocks, find_freedom
 from unproject._verdict.polish import Polished, advantage
 from unproject._verdict.precision import Sharpened, grid_noise, sharpen
 from unproject._verdict.separation import FAR, confusable, unmatched
@@ -221,6 +221,10 @@ class _Case:
                 yield other
         if not self.clean:
             yield from rivals.shaken(frame, self.fit)
+            gate = 2 * FAR * self.noise / frame.scaling.weights
+            yield from map(
+                frame.offsets, islice(bridged_exchanges(frame.problem.design, self.points, gate), 8)
+            )
             # Blocks coupled more weakly than the noise are as good as independent.
             coupling = 2.0 ** math.ceil(math.log2(min(10 * self.noise / frame.spread, 0.1)))
             tolerance = FAR * self.stderr.max(axis=0)

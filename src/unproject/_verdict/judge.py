@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,8 @@ from unproject._verdict.list_choice import prefers_lists
 from unproject._verdict.polish import advantage
 from unproject._verdict.separation import FAR, unmatched
 
+_HIT_NATS = 3.0
+"""What a match gains over a miss and a stray, apart from its closeness, when each has a rate near 10%."""
 _AS_WRITTEN = 1e-6
 """Given points may be this far off, relative to the largest coordinate: they may have been rounded."""
 
@@ -89,18 +92,26 @@ def hold_to(result: Result, points: Floats) -> Result:
 
 def reconcile(problem: Problem, held: Result, other: Result, context: Context) -> tuple[Result, bool]:
     """Weigh an answer against one from an independent start. Returns what to hold, and whether they agree."""
-    if other.points.shape != held.points.shape:
-        return held, False
-    if not unmatched(held.points, other.points, held.stderr).any():
-        return held, True
-    frame = problem.derived(make_frame)
-    fits = [fit_candidate(frame, frame.offsets(each.points), context.deadline) for each in (held, other)]
-    moved = unmatched(held.points, frame.points(fits[1].offsets), held.stderr)
+    if not len(other.points) or not unmatched(held.points, other.points, held.stderr).any():
+        return held, other.points.shape == held.points.shape
+    if judged_whole(problem):
+        frame = problem.derived(make_frame)
+        fits = [fit_candidate(frame, frame.offsets(each.points), context.deadline) for each in (held, other)]
+        rival, lead = frame.points(fits[1].offsets), advantage(frame, *fits)
+    else:
+        rival, lead = other.points, _list_score(problem, held) - _list_score(problem, other)
+    moved = unmatched(held.points, rival, held.stderr)
     if not moved.any():
         return held, True
-    lead = advantage(frame, *fits)
     if abs(lead) >= ODDS:
         return (held if lead > 0 else other), False
     message = "Another start led to other points that fit as well. Add directions to tell them apart."
     doubt = {"reliable": held.reliable & ~moved, "alternatives": (*held.alternatives, other.points)}
     return replace(held, status=Status.AMBIGUOUS, message=message, **doubt), False  # type: ignore[arg-type]
+
+
+def _list_score(problem: Problem, result: Result) -> float:
+    """Roughly the log-likelihood of a reading of imperfect lists, over that of all values being strays."""
+    hits = np.count_nonzero(result.assignment >= 0)
+    sharpness = math.log(float(np.nanstd(problem.values)) / max(result.residual, 1e-300))
+    return (hits * problem.design.r - result.points.size) * sharpness + hits * _HIT_NATS

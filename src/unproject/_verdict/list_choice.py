@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from unproject._design import Design
-from unproject._numerics.frame import scale_design
+from unproject._numerics.scaling import distinct_rows, scale_design
 from unproject._problem import Problem
-from unproject._result import Result
 from unproject._types import Bools, Floats, Ints
+from unproject._verdict.freedom import bridged_blocks
 
 _MOST_DIMENSIONS, _MOST_VIEWS = 4, 16
 _CLEAN = 1e-6
@@ -20,8 +20,13 @@ _APART = 0.05
 _SMALL_COMBINATIONS, _SMALL_VALUES = 5_000, 2_000
 
 
-class Conclusive(Result):
-    """A result that no other start could change, even if it is not "solved"."""
+def has_repeats(design: Design) -> bool:
+    return design.d > 1 and len(design.derived(distinct_rows)) < design.n
+
+
+def is_brittle(design: Design) -> bool:
+    """Whether a few views alone tie the coordinates together."""
+    return len(design.derived(bridged_blocks)) > 1
 
 
 def is_small(design: Design, counts: Ints) -> Bools:

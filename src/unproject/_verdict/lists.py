@@ -12,26 +12,38 @@ from unproject._numerics.tracking.choose import tolerance
 from unproject._numerics.tracking.grow import FINEST
 from unproject._numerics.tracking.pursuit import Findings, Found, finish, pack_of, resume, search
 from unproject._problem import Problem
-from unproject._result import Candidate, Result, Status, Unexplained, lexicographic_order
+from unproject._result import Candidate, Conclusive, Result, Status, Unexplained, lexicographic_order
 from unproject._types import Floats
-from unproject._verdict.list_choice import Conclusive, is_small
+from unproject._verdict.list_audit import audit
+from unproject._verdict.list_choice import has_repeats, is_small
 from unproject._verdict.list_report import report
 
 
 def judge_lists(problem: Problem, candidate: Candidate, context: Context, *, refit: bool = True) -> Result:
     """Polish a candidate and say how far each point can be trusted. Without `refit`, its points stay put."""
+    result, searched = _judge(problem, candidate, context, refit)
+
+    def as_given(other: Problem, points: Floats) -> Result:
+        return _as_given(other, _judge(other, Candidate(points), context, True)[0], points)
+
+    result = audit(problem, result, searched, as_given, context.deadline)
+    return result if refit else _as_given(problem, result, candidate.points)
+
+
+def _judge(problem: Problem, candidate: Candidate, context: Context, refit: bool) -> tuple[Result, bool]:
+    """The verdict point by point, and whether a full search vouches for it."""
     pack, k = problem.derived(pack_of), problem.k if problem.k_stated else None
+    small = bool(is_small(problem.design, problem.counts))
     if isinstance(candidate, Found) and candidate.findings.model.pack is pack:
-        return _result(problem, candidate.findings, problem.k is None)
-    if refit and is_small(problem.design, problem.counts):
+        return _result(problem, candidate.findings, problem.k is None), small or pack.geometry.few_views
+    if refit and small and not problem.design.derived(has_repeats):
         # A full search costs no more than a polish, and gives the same answer whoever proposed the points.
         if not (searched := problem.derived(_searches)):
             searched.append(_result(problem, finish(search(pack, k), context.deadline), problem.k is None))
         if isinstance(searched[0], Conclusive):
-            return searched[0]
+            return searched[0], True
     findings = finish(resume(pack, k, candidate.points), context.deadline)
-    result = _result(problem, findings, refit and problem.k is None)
-    return result if refit else _as_given(problem, result, candidate.points)
+    return _result(problem, findings, refit and problem.k is None), small or pack.geometry.few_views
 
 
 def _searches(_: Problem) -> list[Result]:

@@ -14,15 +14,15 @@ import numpy as np
 import scipy.special
 
 from unproject._numerics.alternation import ranks
-from unproject._numerics.frame import Scaling
 from unproject._numerics.permutations import posterior
 from unproject._numerics.rowsum import Rows
+from unproject._numerics.scaling import Scaling
 from unproject._result import Result, Status, Unexplained, lexicographic_order
 from unproject._types import Bools, Floats, Ints
 from unproject._verdict.polish import extrapolate
 
 _PASSES = 60
-_SETTLED = 0.03
+_SETTLED = 0.2
 """Passes end when one moves the points by this many standard errors, in the mean."""
 _GATE = 7.0
 """Noise levels within which a value of an imperfect row is credited to a point."""
@@ -97,8 +97,11 @@ def extend(rows: Rows, sample: Result, scaling: Scaling, noise: float) -> Result
     # Rounding errors have heavier tails than noise, and the sample's points are a little off.
     reach = max(1.3 * noise, min(30 * noise, 1e-5 * float(np.abs(sample.points / scaling.units).max())))
     model = _Model(sample.points, noise, reach**2 * float(scipy.special.chdtri(k, 1e-3 / n)))
+    inflation = sample.stderr / (noise * np.linalg.norm(whiten, axis=1))
+    # EM's step falls short by the share of information that the labels take, which the sample has shown.
+    stride = float(np.clip(np.median(inflation) ** 2, 1, 1.8))
     history: list[tuple[Floats, Floats]] = []
-    state = np.zeros((k, d))
+    state: Floats = np.zeros((k, d))
     for done in range(_PASSES):
         rows.context.report("polishing", done, None)
         terms = rows.sum(partial(_em_terms, model))
@@ -109,6 +112,7 @@ def extend(rows: Rows, sample: Result, scaling: Scaling, noise: float) -> Result
             )
         step = terms[:-3].reshape(k, d) @ inverse * (n / plain)
         level = max(math.sqrt(max(squares - np.vdot(step, step), 0) / (k * (plain - d))), noise / 4)
+        step = stride * step - (stride - 1) * step.mean(axis=0)  # The centroid needs no labels.
         history = [*history[-5:], ((state + step).ravel(), step.ravel())]
         state = extrapolate(history).reshape(k, d) if len(history) > 1 else state + step
         moved = np.linalg.norm((sample.points + state @ inverse.T - model.points) @ np.linalg.inv(inverse).T)
@@ -117,7 +121,6 @@ def extend(rows: Rows, sample: Result, scaling: Scaling, noise: float) -> Result
         if moved < _SETTLED * level * math.sqrt(k * d) + 4 * floor:
             break
     shrink = np.linalg.norm(inverse, axis=1) / np.linalg.norm(whiten, axis=1)
-    inflation = sample.stderr / (noise * np.linalg.norm(whiten, axis=1))
     stderr = sample.stderr * np.where(inflation > _MOST_INFLATION, np.sqrt(shrink), shrink)
     stderr = np.maximum(stderr * max(model.noise / noise, 1), 4 * np.spacing(np.abs(model.points)))
     if np.any(np.abs(model.points - sample.points) > _DRIFT * np.maximum(sample.stderr, stderr)):

@@ -12,11 +12,10 @@ from unproject._context import Context
 from unproject._design import Design
 from unproject._numerics.frame import make_frame
 from unproject._problem import Problem
-from unproject._result import Candidate, Result, Status
+from unproject._result import Candidate, Conclusive, Result, Status
 from unproject._verdict.candidate import fit_candidate
 from unproject._verdict.complete import judge_complete
 from unproject._verdict.judge import judge, judge_as_lists
-from unproject._verdict.list_choice import Conclusive
 from unproject._verdict.misfit import outlying_row
 
 _PRIOR_DOF = 3.0

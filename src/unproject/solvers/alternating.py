@@ -13,7 +13,8 @@ import numpy as np
 
 from unproject._context import Context
 from unproject._numerics.alternation import alternate
-from unproject._numerics.frame import independent_rows, make_frame
+from unproject._numerics.frame import make_frame
+from unproject._numerics.least_squares import independent_rows
 from unproject._problem import Problem, Shape
 from unproject._result import Candidate
 from unproject.solvers.base import NEEDS_COMPLETE, Assessment, Step, reach

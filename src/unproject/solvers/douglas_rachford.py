@@ -15,8 +15,10 @@ import numpy as np
 
 from unproject._context import Context
 from unproject._numerics.alternation import alternate, arrange
-from unproject._numerics.frame import Frame, LeastSquares, make_frame, rows_are_unequal
+from unproject._numerics.frame import Frame, make_frame
 from unproject._numerics.jit import inlined, kernel
+from unproject._numerics.least_squares import LeastSquares
+from unproject._numerics.scaling import rows_are_unequal
 from unproject._problem import Problem, Shape
 from unproject._result import Candidate
 from unproject._types import Floats, Ints

@@ -11,7 +11,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from unproject._context import Context
+from unproject._design import Design
+from unproject._numerics.scaling import distinct_rows, parallel_groups
 from unproject._problem import Problem, Shape
 from unproject.solvers.base import Assessment, Step
 
@@ -50,14 +54,28 @@ class Search:
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
         from unproject._numerics.tracking.pursuit import Found, pack_of, search  # Planning loads no kernels.
 
-        pack = problem.derived(pack_of)
+        # Repeats of a direction agree with any ghost, and would fill the beam with them.
+        distinct = problem.derived(_without_repeats)
+        pack = distinct.derived(pack_of)
         work = search(pack, problem.k if problem.k_stated else None)
         while True:
             try:
                 yield Step(next(work))
             except StopIteration as end:
                 points = end.value.points
-                yield Step(
-                    _LEAST_SECONDS, Found(pack.to_caller(points.points, points.event), findings=end.value)
-                )
+                found = Found(pack.to_caller(points.points, points.event), findings=end.value)
+                yield Step(_LEAST_SECONDS, found)
                 return
+
+
+def _without_repeats(problem: Problem) -> Problem:
+    """The fullest view in each direction."""
+    design = problem.design
+    if design.d == 1 or len(design.derived(distinct_rows)) == design.n:
+        return problem
+    fullest = np.argsort(-problem.counts, kind="stable")
+    labels, first = np.unique(design.derived(parallel_groups)[0][fullest], return_index=True)
+    rows = np.sort(fullest[first[labels >= 0]])
+    noise = None if design.noise is None else design.noise[rows]
+    fewer = Design(design.select(rows).numbers, noise, design.bounds, noise)
+    return Problem(fewer, problem.numbers.map(lambda array: array[rows]), problem.k, problem.k_stated)

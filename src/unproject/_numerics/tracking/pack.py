@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from unproject._design import Design
-from unproject._numerics.frame import EPSILON, scale_design
+from unproject._numerics.least_squares import EPSILON
+from unproject._numerics.scaling import scale_design
 from unproject._numerics.tracking.fit import least_squares
 from unproject._numerics.tracking.lookup import nearest
 from unproject._types import Bools, Floats, Ints

@@ -47,6 +47,7 @@ _BEAM_BUDGET = 3_000_000
 _WIDEST = 16_384
 _LONG_LIST = 1_000
 _HOPEFULS, _LEAST_HOPE = 8.0, -30.0
+_SQUEEZES = (0.6, 1.4, 0.6)
 _MISS_NATS = 5.0
 """About what a miss costs against a typical hit."""
 _LADDER = (0.0, 1e-11, 1e-8, FINEST, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 8e-3, 0.02, 0.05, 0.12)
@@ -104,7 +105,12 @@ def search(pack: Pack, k: int | None) -> Work[Findings]:
 def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
     """Find the points of a pack of one event, starting from rough ones in the caller's coordinates."""
     event = np.zeros(len(rough), np.intp)
-    model, points, free = yield from _settle(pack, k, event, pack.from_caller(rough, event))
+    model, points, free = yield from _settle(pack, k, event, pack.from_caller(rough, event), 1.0)
+    for squeeze in _SQUEEZES if pack.geometry.noise is None and len(points) and free.any() else ():
+        # A wide gate lets strays in, and they keep it wide. Another width can break out of that.
+        tighter = yield from _settle(pack, k, points.event, points.points, squeeze)
+        if tighter[0].significance(tighter[1]) > model.significance(points):
+            model, points, free = tighter
     pursuit = _Pursuit(model, k)
     pursuit.pool, pursuit.held = points, np.arange(len(points))
     if pack.geometry.few_views:
@@ -118,8 +124,13 @@ def _stated_noise(pack: Pack) -> Floats:
     return np.maximum(pack.geometry.noise or 0.0, pack.rounding)
 
 
-def _settle(pack: Pack, k: int | None, event: Ints, positions: Floats) -> Work[tuple[Model, Tracks, Bools]]:
-    """Refit rough points. The gate starts as wide as their misfit and shrinks with it."""
+def _settle(
+    pack: Pack, k: int | None, event: Ints, positions: Floats, squeeze: float
+) -> Work[tuple[Model, Tracks, Bools]]:
+    """Refit rough points. The gate starts as wide as their misfit and shrinks with it.
+
+    For the first steps, the noise is taken as `squeeze` times what the misfit shows.
+    """
     n, r = pack.geometry.n, pack.geometry.r
     cells, targets = np.tile(np.arange(n), len(event)), pack.project(positions).reshape(-1, r)
     distances = pack.closest(cells, targets, np.full(len(cells), pack.spread[0]))[1]
@@ -129,14 +140,15 @@ def _settle(pack: Pack, k: int | None, event: Ints, positions: Floats) -> Work[t
     lenient = np.log(np.maximum(0.1 * pack.counts, 0.1)).ravel()[pack.cell] + pack.log_density
     model = replace(model, miss=np.maximum(model.miss, 0.1), background=lenient)
     points = no_tracks(pack)
-    for _ in range(40):
+    for step in range(40):
         before, points = points, _refit(model, event, positions)
         event, positions = points.event, points.points
         noise = np.maximum(estimate_noise(pack, points, model.noise), stated)
         settled = np.array_equal(before.picks, points.picks) or abs(noise[0] / model.noise[0] - 1) < 1e-3
-        model = replace(model, noise=noise)
+        squeezing = squeeze != 1 and step < 8
+        model = replace(model, noise=np.maximum(noise * squeeze, stated) if squeezing else noise)
         yield 1e-4 + 1e-8 * points.picks.size * pack.geometry.d
-        if settled:
+        if settled and not squeezing:
             break
     if pack.geometry.noise is not None:
         model = replace(model, noise=stated)

@@ -1,0 +1,97 @@
+"""What the directions alone say: how to scale them, and which of them repeat."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unproject._design import Design
+from unproject._numerics.least_squares import LeastSquares
+from unproject._types import Floats, Ints
+
+_PARALLEL = 1e-7
+"""Directions that agree to this are repeats. Repeats agree on any labelling, so they are no evidence."""
+_UNEQUAL_ROWS = 10.0
+"""Rows whose lengths differ by more than this factor may be in different units, noise included."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Directions with rows weighted to equal noise and columns brought to equal length."""
+
+    weights: Floats
+    """Shape (n,)."""
+    units: Floats
+    """Shape (d,): a point in these coordinates, times this, is in the caller's."""
+    fit: LeastSquares
+
+
+def scale_design(design: Design, by_length: bool) -> Scaling:
+    """Weight rows by the stated noise or, with `by_length`, as if noise grew with a direction's length."""
+    matrix = np.ascontiguousarray(design.directions.reshape(-1, design.d))
+    if design.noise is not None:
+        weights = design.noise.min() / design.noise.ravel()
+    else:
+        weights = 1 / design.derived(_row_lengths) if by_length else np.ones(len(matrix))
+    units = 1 / _root(weights**2 @ design.derived(_squares) / len(matrix))
+    if np.any(weights != 1):
+        matrix = matrix * weights[:, None]
+    if units.min() > 0.5 and units.max() < 2:
+        units = np.ones(design.d)  # Near enough, and it saves a copy.
+    scaled = matrix if np.all(units == 1) else matrix * units
+    return Scaling(weights, units, LeastSquares(scaled))
+
+
+def _squares(design: Design) -> Floats:
+    return design.directions.reshape(-1, design.d) ** 2
+
+
+def _root(squares: Floats) -> Floats:
+    return np.sqrt(np.where(squares > 0, squares, 1.0))
+
+
+def _row_lengths(design: Design) -> Floats:
+    """Row lengths once the columns are balanced too, so that no one large column decides them."""
+    squares = design.derived(_squares)
+    lengths = _root(squares @ np.full(design.d, 1 / design.d))
+    for _ in range(2):
+        columns = _root(lengths**-2 @ squares / len(squares))
+        lengths = _root(squares @ columns**-2 / design.d)
+    return lengths
+
+
+def rows_are_unequal(design: Design) -> bool:
+    """Whether the rows may be in different units, with no stated noise to weight them by."""
+    if design.noise is not None:
+        return False
+    lengths = design.derived(_row_lengths)
+    return bool(lengths.max() > _UNEQUAL_ROWS * lengths.min())
+
+
+def parallel_groups(design: Design) -> tuple[Ints, Floats]:
+    """For each view, the first view of which it is a multiple, and the factor. A view of zeros gets -1."""
+    units = 1 / _root(design.derived(_row_lengths) ** -2 @ design.derived(_squares))
+    rows, units = design.directions.reshape(design.n, -1), np.tile(units, design.r)
+    # Parallel rows share the ratio of any two linear forms; irrational weights keep others from sharing it.
+    forms = rows @ (np.sin(np.outer(np.arange(1, len(units) + 1) ** 1.5, [1.0, 2.3])) * units[:, None])
+    seen = np.flatnonzero(forms.any(axis=1))
+    angles = np.arctan2(*forms[seen].T) % np.pi
+    ranking = np.argsort(angles, kind="stable")
+    order, labels, factors = seen[ranking], np.full(design.n, -1), np.ones(design.n)
+    labels[seen] = seen
+    if len(close := np.flatnonzero(np.diff(angles[ranking]) < 100 * _PARALLEL)):
+        first, second = (
+            part / np.linalg.norm(part, axis=1)[:, None] for part in rows[order[[close, close + 1]]] * units
+        )
+        apart = np.minimum(*(np.linalg.norm(first + sign * second, axis=1) for sign in (1, -1))) > _PARALLEL
+        starts = np.delete(np.arange(len(order)), close[~apart] + 1)
+        labels[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(order)))
+        leaders = forms[labels[seen]]
+        factors[seen] = (forms[seen] * leaders).sum(axis=1) / (leaders**2).sum(axis=1)
+    return labels, factors
+
+
+def distinct_rows(design: Design) -> Ints:
+    """One view for each set of parallel ones, and none for a view of zeros."""
+    return np.flatnonzero(design.derived(parallel_groups)[0] == np.arange(design.n))
