@@ -52,7 +52,7 @@ def reweighted_flow(directions, magnitudes, step, beta):
     weights = (scaled - 1) / (scaled + np.sqrt(2 * n / d) - 1)
     start = np.linalg.eigh((directions.T * weights) @ directions)[1][:, -1] * np.sqrt(np.mean(magnitudes**2))
     operator = solvephase.MatrixOperator(directions)
-    options = {"magnitudes": True, "init": start, "step": step, "options": {"beta": beta}, "iterations": 3000}
+    options = {"magnitudes": True, "init": start, "step": step, "options": {"beta": beta}, "iterations": 1500}
     return np.real(solvephase.wirtinger(operator, magnitudes, **options).x)
 
 
@@ -60,8 +60,10 @@ def run_peer(instances, setting):
     """The times of the runs that found the signal."""
     times = []
     for directions, magnitudes, truth in instances:
-        found, seconds = timed(reweighted_flow, directions, magnitudes, *setting)
-        if min(np.linalg.norm(found - truth), np.linalg.norm(found + truth)) < 1e-5:
+        with np.errstate(all="ignore"):  # Long steps diverge.
+            found, seconds = timed(reweighted_flow, directions, magnitudes, *setting)
+            error = min(np.linalg.norm(found - truth), np.linalg.norm(found + truth))
+        if error < 1e-5:
             times.append(seconds)
     return times
 
@@ -70,16 +72,18 @@ def speed(rng, quick):
     table = Table(
         "Speed of phase retrieval",
         "One thread, clean float64. solvephase runs reweighted amplitude flow from a real spectral start, "
-        "with the step and weight that did best on other instances of the size; only its successful runs "
+        "with the step and weight with the best median on other instances of the size; only its successful runs "
         "are timed. Ours is the whole call, verdict included.",
         ["d, n", "solvephase solved", "Its median time", "Ours solved", "Our median time", "Ratio"],
     )
     for d, n in [(100, 200), (100, 500), (400, 1000)][: 2 if quick else 3]:
         make = signal(d, n)
-        practice = [make(seed) for seed in seeds(rng, 4)]
-        with np.errstate(all="ignore"):
-            tuning = {each: run_peer(practice, each) for each in product((1, 2, 4, 8), (2, 5, 10))}
-        setting = min(tuning, key=lambda each: (-len(tuning[each]), sum(tuning[each])))
+        practice = [make(seed) for seed in seeds(rng, 4 if quick or d > 100 else 16)]
+        tuning = {each: run_peer(practice, each) for each in product((1, 2, 3, 4, 6), (2, 5, 10))}
+        setting = min(
+            tuning,
+            key=lambda each: statistics.median(tuning[each] + [np.inf] * (len(practice) - len(tuning[each]))),
+        )
         instances = [make(seed) for seed in seeds(rng, 20)]
         theirs, ours = run_peer(instances, setting), []
         for directions, magnitudes, truth in instances:

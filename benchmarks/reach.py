@@ -106,12 +106,12 @@ def curves(rng, quick):
         rates[name] = row = []
         for ratio in ratios:
             # Algorithm 1 reads only d + 1 rows, so more of them change nothing.
-            if row[-2:] == [1, 1] or (name == "published lattice" and row) or (name == "POT" and ratio > 30):
-                row.append(row[-1] if name != "POT" or row[-2:] == [1, 1] else np.nan)
+            if row[-2:] == [1, 1] or (name == "published lattice" and row):
+                row.append(row[-1])
             else:
                 make = gaussian(d, k, round(d * ratio))
                 row.append(np.mean([succeeds(name, *make(seed), seed) for seed in chosen]))
-        table.rows.append([name, *("" if np.isnan(rate) else f"{rate:.1f}" for rate in row)])
+        table.rows.append([name, *(f"{rate:.1f}" for rate in row)])
 
     def draw(folder):
         from matplotlib.figure import Figure

@@ -22,7 +22,9 @@ from unproject._result import Candidate
 from unproject._types import Floats
 from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
 
-_SETTLED = 1e-2
+_SETTLED = 2e-3
+_LABELLED = 0.04
+"""The share of doubt left by a row's own values below which sorting and refitting can finish."""
 _AMPLE = 1.6
 
 
@@ -30,7 +32,11 @@ _AMPLE = 1.6
 class MessagePassing:
     restarts: bool = True
     damping: float = 0.6
-    steps: int = 120
+    steps: int = 200
+    patience: int = 35
+    nerve: float = 0.87
+    """After `patience` steps, variances shrink by this factor. A little overconfidence shakes most stalled
+    runs loose; it was measured to work from 0.8 to 0.92."""
 
     def assess(self, shape: Shape) -> Assessment:
         if refusal := refusal_of_search(shape):
@@ -54,8 +60,9 @@ class MessagePassing:
         belief = axes @ (context.rng.standard_normal((frame.fit.rank, k)) * (0.1 * np.sqrt(prior))[:, None])
         belief -= belief.mean(axis=1, keepdims=True)
         doubt = squared_axes @ prior + 1e-12
+        centring = np.eye(k) - 1 / k
         evidence, precision, fitted = np.zeros_like(values), 0.0, belief
-        for _ in range(self.steps):
+        for step in range(self.steps):
             # 1. Average over permutations, and keep what that adds to the belief.
             mean, variance, _ = posterior(belief, values, doubt + noise, context.deadline)
             trust = doubt / (doubt + noise)
@@ -63,6 +70,7 @@ class MessagePassing:
             left = 1 - (trust.sum() - (trust**2 / doubt) @ variance.sum(axis=1) / (k - 1)) / frame.n
             added = (1 / max(left, 1e-4) - 1) * frame.n / doubt.sum()
             evidence += self.damping * (added * mean + (mean - belief) / doubt[:, None] - evidence)
+            evidence = evidence @ centring  # Nothing else holds back rounding along this mode.
             precision += self.damping * (added - precision)
 
             # 2. Fit points to that evidence, and keep what the fit adds.
@@ -71,17 +79,18 @@ class MessagePassing:
             spread = squared_axes @ shrunk + 1e-18
             doubt = 1 / np.maximum(1 / spread - precision, 1e-3)
             belief = doubt[:, None] * (fitted / spread[:, None] - evidence)
+            doubt *= self.nerve if step >= self.patience else 1.0
             yield Step(cost)
             change = fitted - before
-            if np.vdot(change, change) < _SETTLED**2 * np.vdot(fitted, fitted) * (1 if left < 0.05 else 0.01):
+            if left < _LABELLED or np.vdot(change, change) < _SETTLED**2 * np.vdot(fitted, fitted):
                 break
         yield Step(0, Candidate(frame.points(frame.fit.solve(fitted * frame.spread))))
 
 
 def _needed(d: int, k: int) -> float:
     """Clean measurements at which half of the runs succeed, as measured."""
-    # Past eight points the average over permutations is approximate, which costs most of the reach.
-    return d * (1.17 + 0.28 * (k - 2) + 0.055 * (k - 2) ** 2 if k <= 8 else 3 * k) + 1.2 * k**2
+    # Past six points one variance for all of a row fits too poorly, and most of the reach is lost.
+    return d * (1.17 + 0.28 * (k - 2) + 0.055 * (k - 2) ** 2 if k <= 6 else 2.5 * k) + 1.2 * k**2
 
 
 def _spectrum(problem: Problem) -> tuple[Floats, Floats, Floats]:
