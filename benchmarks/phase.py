@@ -72,8 +72,8 @@ def speed(rng, quick):
     table = Table(
         "Speed of phase retrieval",
         "One thread, clean float64. solvephase runs reweighted amplitude flow from a real spectral start, "
-        "with the step and weight with the best median on other instances of the size; only its successful runs "
-        "are timed. Ours is the whole call, verdict included.",
+        "with the step and weight with the best median on other instances of the size; only its successful "
+        "runs are timed. Ours is the whole call, verdict included.",
         ["d, n", "solvephase solved", "Its median time", "Ours solved", "Our median time", "Ratio"],
     )
     for d, n in [(100, 200), (100, 500), (400, 1000)][: 2 if quick else 3]:

@@ -8,6 +8,7 @@ import pytest
 from planted import assert_exact, planted
 
 import unproject
+from unproject._numbers import as_numbers
 
 DIRECTIONS, VALUES, TRUTH = planted(3, 2, 5)
 
@@ -101,3 +102,11 @@ def test_every_digit_is_kept(form):
 
 def test_float64_data_has_no_precise_points():
     assert unproject.recover(DIRECTIONS, VALUES).precise_points is None
+
+
+@pytest.mark.parametrize("tail", ["", "7"])
+def test_long_decimal_text_is_read_exactly(tail):
+    texts = [f"-0.{5**500:0500d}{tail}", "1.25E+3", " 0 ", f"{3 * 5**490}e-490"]
+    integers, below = as_numbers(texts, "values").scaled
+    assert [Fraction(above, below) for above in integers] == [Fraction(Decimal(text)) for text in texts]
+    assert (below == 2**500) == (not tail)

@@ -13,7 +13,7 @@ from unproject._numerics.exact import from_flint, refine, to_flint
 from unproject._numerics.reduction import _enumerate, bkz, lll
 
 
-@pytest.mark.parametrize("shape", [(20, 4, 220), (30, 4, 450), (100, 2, 600), (60, 4, 1600)])
+@pytest.mark.parametrize("shape", [(20, 4, 220), (30, 4, 450), (100, 2, 600), (60, 4, 1600), (250, 2, 3000)])
 def test_d_plus_one_precise_measurements(shape):
     d, k, bits = shape
     data = unproject.simulate(d, k, d + 1, bits=bits)

@@ -20,6 +20,7 @@ from unproject._types import Floats, Objects
 
 _SAMPLE, _STRIDE = 64, 1_000_000_007
 """Entries inspected to learn how an array was written."""
+_LONG_TEXT = 300
 _RATIONAL = {int, Fraction}
 _FLOAT_FORMATS = ("{!r}", "{:.17g}", "{:.18e}")
 """How Python, C and numpy.savetxt print a float64 so that it reads back the same."""
@@ -65,11 +66,17 @@ class Numbers:
             lowest = min(int(exponents.min(initial=0)), 53)
             integers = np.ldexp(mantissas, 53).astype(np.int64).astype(object)
             return integers << (exponents - lowest).astype(object), 1 << (53 - lowest)
-        ratios = _ratios(self._entries.ravel().tolist())
+        entries = self._entries.ravel().tolist()
+        if set(map(type, entries)) == {str} and max(map(len, entries)) > _LONG_TEXT:
+            numerators, common = _long_decimals(entries)
+            return np.array(numerators, dtype=object).reshape(self.floats.shape), common
+        ratios = _ratios(entries)
         denominators = {below for _, below in ratios}
         common = math.lcm(*denominators)
         factors = {below: common // below for below in denominators}
-        integers = np.array([above * factors[below] for above, below in ratios], dtype=object)
+        integers = np.array(
+            [above if below == common else above * factors[below] for above, below in ratios], dtype=object
+        )
         return integers.reshape(self.floats.shape), common
 
     @cached_property
@@ -84,6 +91,27 @@ class Numbers:
             lengths = sorted(above.bit_length() for above, _ in _ratios(sample))
         # The upper quartile, because reducing a fraction drops a bit or two from many entries.
         return float(lengths[3 * len(lengths) // 4]) if lengths else 0.0
+
+
+def _long_decimals(texts: list[str]) -> tuple[list[int], int]:
+    """Numerators over their least common denominator. Python's own conversion is quadratic in the digits."""
+    from flint import fmpz
+
+    def split(text: str) -> tuple[str, int]:
+        whole, _, fraction = f"{Decimal(text):f}".partition(".")
+        return whole + fraction, len(fraction)
+
+    def numerator(text: str) -> fmpz:
+        digits, places = split(text)
+        return fmpz(digits + "0" * (most - places))
+
+    most = max(split(text)[1] for text in texts)
+    # Parsed twice, since holding the unreduced numerators could take several times the memory.
+    shared = common = fmpz(10) ** most
+    for text in texts:
+        if (shared := shared.gcd(numerator(text))) == 1:
+            break
+    return [int(numerator(text) // shared) for text in texts], int(common // shared)
 
 
 def _ratios(entries: list[Any]) -> list[tuple[int, int]]:

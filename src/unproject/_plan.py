@@ -22,6 +22,8 @@ from unproject.solvers.base import Assessment
 
 _ROBUST = ("douglas-rachford", "message-passing", "alternating")
 """Solvers for complete rows that still come close when a few values are strays."""
+REMOTE = 0.02
+"""Below this chance, a solver can succeed only if the data is easier than its shape suggests."""
 _TYPICAL_BITS = 10.0
 """Assumed for imperfect lists of unknown noise, which give no estimate before points are found."""
 
@@ -42,7 +44,10 @@ class Planned:
 
     @property
     def expected_seconds(self) -> float:
-        return math.inf if self.refusal else self.seconds / max(self.chance, 1e-9)
+        """Time to an answer, with restarts. A remote chance is no real rate, so it ranks last."""
+        if self.refusal:
+            return math.inf
+        return self.seconds / max(self.chance, 1e-9) + (1000.0 if self.chance < REMOTE else 0.0)
 
 
 def plan(

@@ -17,7 +17,7 @@ from unproject._numbers import as_numbers
 from unproject._numerics.blas import serial_blas
 from unproject._numerics.chance import expected_evidence
 from unproject._numerics.frame import CLEAN, make_frame
-from unproject._plan import Planned, check_method, plan_problem, shape_of
+from unproject._plan import REMOTE, Planned, check_method, plan_problem, shape_of
 from unproject._problem import Problem, make_problem
 from unproject._result import Candidate, Conclusive, Result, Status, lexicographic_order, no_points
 from unproject._schedule import Lane, Schedule, is_final
@@ -160,7 +160,7 @@ def _search(schedule: Schedule, method_of_start: str) -> None:
 def _worthwhile(schedule: Schedule) -> float:
     """The modelled seconds that a problem deserves: few when no solver gives it a real chance."""
     best, limit = schedule.entries[0][0], schedule.context.deadline.seconds
-    hopeless = max(entry.chance for entry, _ in schedule.entries) < 0.02
+    hopeless = max(entry.chance for entry, _ in schedule.entries) < REMOTE
     if judged_whole(schedule.problem):
         frame = schedule.problem.derived(make_frame)
         # Two bits to spare, since few row means give only a rough noise level.

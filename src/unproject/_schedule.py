@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from unproject._context import CLOCK, Context, Deadline, TimeUpError
-from unproject._plan import Planned
+from unproject._plan import REMOTE, Planned
 from unproject._problem import Problem
 from unproject._result import Attempt, Conclusive, Result, Status
 from unproject._types import Floats
@@ -26,6 +26,8 @@ _FIRST_BUDGET = 3.0
 _SHORTEST_BUDGET = 0.02
 _MOST_LANES = 16
 """Of one restarting solver in a round."""
+_LAST_RESORT = 1.0
+"""Modelled seconds left to the rest once every solver with a real chance has finished."""
 _REPORT_SECONDS = 0.2
 _STANDING = {Status.SOLVED: 3, Status.AMBIGUOUS: 2, Status.PARTIAL: 1}
 
@@ -130,6 +132,10 @@ class Schedule:
             self._run_round(jobs)
             # A partial answer that more rounds do not improve is what the data allows.
             stale = stale + 1 if _progress(self.best) == _progress(before) > 0 else 0
+            if all(
+                entry.chance < REMOTE or self.lane(entry, part, 0).finished for entry, part in self.entries
+            ):
+                total = min(total, self.work + _LAST_RESORT)
             if is_final(self.best) or self.work >= total or stale >= 2:
                 return
             budget = min(2 * budget, total - self.work + _SHORTEST_BUDGET)

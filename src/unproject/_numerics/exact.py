@@ -33,8 +33,8 @@ def to_flint(integers: Objects) -> fmpz_mat:
 
 def exact_directions(design: Design) -> tuple[fmpz_mat, int]:
     """Scalar directions as integers, and their common denominator."""
-    integers, below = design.numbers.scaled
-    return to_flint(integers[:, 0]), below
+    integers, below = design.numbers.map(lambda array: array[:, 0]).scaled  # Not kept: it may be large.
+    return to_flint(integers), below
 
 
 def from_flint(matrix: fmpz_mat) -> Objects:

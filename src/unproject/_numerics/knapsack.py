@@ -27,8 +27,12 @@ _GUARD = 4
 """Bits kept below the current weight, so that truncating the equations adds nothing to a vector's length."""
 _WHOLE, _WINDOW = 160, 80
 """Up to the first rank, one triangle stays accurate through a round. Larger bases go by windows."""
-_LOOSE, _TIGHT = 0.65, 0.99
-"""Lovász's constant. The loose one takes a quarter of the swaps, and only the last rounds decide success."""
+_LOOSE, _FIRM, _TIGHT = 0.65, 0.85, 0.99
+"""Lovász's constant. Only the last rounds decide success, so the others save swaps with a loose one,
+or with a firm one where the rank is large and a steep basis would cost accuracy."""
+_GROWTH = 0.06
+"""Bits of accuracy that a factorisation loses for each vector of a reduced basis."""
+_MOST_PASSES = 100
 _MOST_SWAPS = 200_000
 _MOST_NODES = 3_000_000
 _NODE_SECONDS = 1.4e-8
@@ -88,11 +92,12 @@ class Knapsack:
         Yields the modelled seconds of each piece of work; the basis is worth a look after each.
         """
         wanted = bits_needed(self.rank, 0, self.length)
+        loose = _LOOSE if self.rank <= _WHOLE else _FIRM
         while self.shift > floor and not self._exhausted():
             missing = min(wanted - self.profile.sum(), (self.shift - floor) * self.m)
             step = min(max(3 * self._step // self.m, 1), self._step, self.shift - floor, self._headroom())
             self._early = missing > max(step * self.m, 0.15 * self.rank)
-            if step < 1 or not (yield from self._round(step, _LOOSE if self._early else _TIGHT)):
+            if step < 1 or not (yield from self._round(step, loose if self._early else _TIGHT)):
                 return
         for block in BLOCK_SIZES:
             for _ in range(8 if block <= min(self.rank + 9, largest_block) and not self._exhausted() else 0):
@@ -130,8 +135,8 @@ class Knapsack:
         digits = (self._digits(self.shift - step) - (self._digits(self.shift) << step)).astype(np.int64)
         return np.asarray((self._basis[:, : self.m] << step) + self._basis[self._coefficients] @ digits)
 
-    def _largest(self) -> int:
-        return int(np.abs(self._basis).max()).bit_length()
+    def _largest(self, part: Any = ...) -> int:
+        return int(np.abs(self._basis[part]).max()).bit_length()
 
     def _headroom(self) -> int:
         """The bits that can be fed before a residual could overflow int64."""
@@ -148,6 +153,16 @@ class Knapsack:
         factorise = lapack.dgeqrf if self.rank <= 128 else partial(lapack.dgeqrt, 32)  # The faster, measured.
         return _aligned(np.tril(factorise(floats.T, overwrite_a=True)[0][: self.rank].T))
 
+    def _reduced_triangle(self) -> Floats:
+        """Size-reduce across windows. Long vectors factorise only roughly, so that may need repeating."""
+        for repeat in range(4):
+            rough = self._largest(self._coefficients) - self.profile.min() + _GROWTH * self.rank > 42
+            triangle = self._triangle()
+            size_reduce(triangle, self._basis, np.arange(self.rank), 0, 1, self.rank)
+            if not rough or (repeat and self._largest(self._coefficients) <= self.profile.max() + 3):
+                break
+        return triangle
+
     def _adopt(self, triangle: Floats, slots: Ints) -> None:
         self._basis[:] = self._basis[slots]
         self.profile = np.log2(np.abs(np.diag(triangle)) + 1e-300)
@@ -157,20 +172,16 @@ class Knapsack:
         saved = self._basis.copy(), self.profile
         volume = self.profile.sum() + step * self.m
         self._basis[:, : self.m], self.shift = self._fed(step), self.shift - step
-        for _ in range(200):
+        for _ in range(_MOST_PASSES):
             swaps = self._pass(delta)
-            if not self.profile.sum() < volume + 1 or self._largest() > 61:
+            # An inaccurate triangle only steers badly, and the next is fresh. An overflow cannot be mended.
+            if self._largest() > 61 or not np.isfinite(self.profile).all():
                 self._basis[:], self.profile = saved
                 self.shift, self._step = self.shift + step, self._step * 2 // 3
                 return self._step > 1
             yield swaps * (5e-8 + 1.2e-9 * self.rank) + 3e-5 + 2e-10 * self.rank**3
-            if self.rank <= _WHOLE and swaps < _MOST_SWAPS:
-                break
-            if (
-                self.rank > _WHOLE
-                and self._passes % 2 == 0
-                and swaps < (12 if self._early else 1) * self.rank
-            ):
+            quiet = self._passes % 2 == 0 and swaps < (12 if self._early else 1) * self.rank
+            if self.profile.sum() < volume + 1 and (quiet if self.rank > _WHOLE else swaps < _MOST_SWAPS):
                 break
         return True
 
@@ -184,9 +195,8 @@ class Knapsack:
         return list(pairwise(edges))
 
     def _pass(self, delta: float) -> int:
-        triangle, slots, swaps = self._triangle(), np.arange(self.rank), 0
-        if self.rank > _WHOLE:
-            size_reduce(triangle, self._basis, slots, 0, 1, self.rank)
+        slots, swaps = np.arange(self.rank), 0
+        triangle = self._reduced_triangle() if self.rank > _WHOLE else self._triangle()
         for low, high in self._windows():
             swaps += lll(triangle, self._basis, slots, low, high, low, high, delta, _MOST_SWAPS)
         self._adopt(triangle, slots)
@@ -196,8 +206,7 @@ class Knapsack:
         """A BKZ tour, in pieces short enough for a triangle to stay accurate and deadlines to be met."""
         place = 0
         while place < self.rank - 1:
-            triangle, slots = self._triangle(), np.arange(self.rank)
-            size_reduce(triangle, self._basis, slots, 0, 1, self.rank)
+            triangle, slots = self._reduced_triangle(), np.arange(self.rank)
             low, last = max(place - _WINDOW // 2, 0), min(place + _WINDOW // 2, self.rank - 1)
             high = min(last + block, self.rank)
             work, place = bkz(triangle, self._basis, slots, low, high, place, last, block, _MOST_NODES)

@@ -40,7 +40,14 @@ def sharpen(frame: Frame, places: Ints, bits: float, deadline: Deadline) -> Shar
     def solve(misfit: Floats) -> Floats:
         return frame.fit.solve(misfit * scaling.weights[:, None]) * scaling.units[:, None]
 
-    fit = refine(matrix * (common // below), to_flint(targets), common, solve, bits, deadline)
+    fit = refine(
+        matrix if common == below else matrix * (common // below),
+        to_flint(targets),
+        common,
+        solve,
+        bits,
+        deadline,
+    )
     residual = fit.misfit * scaling.weights[:, None]
     level = math.sqrt(float(np.vdot(residual, residual)) / (max(frame.fit.spare, 1) * frame.k))
     log_noise = math.log(frame.magnitude) - bits * math.log(2)
