@@ -55,7 +55,7 @@ def reach(rng, quick):
         'status "solved" with the true points, to 1e-5.',
         ["d, k, n", "Values", "Successes", "Median time", "Longest"],
     )
-    precise = [(20, 4, 220), (30, 4, 450), (100, 2, 600), (70, 4, 2200), (300, 2, 4500)][: 3 if quick else 5]
+    precise = [(20, 4, 220), (30, 4, 450), (100, 2, 600), (70, 4, 2200)][: 3 if quick else 4]
     cases = [((d, k, d + 1), f"{bits} bits", rounded(d, k, d + 1, bits)) for d, k, bits in precise]
     cases.append(((100, 2, 101), "exact products of 64-bit entries", exact_products))
     usual = [(30, 2, 31), (100, 2, 108), (150, 2, 176), (40, 3, 45), (30, 4, 38), (10, 6, 12), (5, 10, 7)]
@@ -66,7 +66,9 @@ def reach(rng, quick):
     for shape, kind, make in cases:
         table.rows.append([str(shape)[1:-1], kind, *trials(make, seeds(rng, 3 if quick else 20))])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    table.method += f" The process peaked at {peak:.0f} MB over the whole table."
+    table.method += f" The process had peaked at {peak:.0f} MB before the last row."
+    if not quick:
+        table.rows.append(["300, 2, 301", "4500 bits", *trials(rounded(300, 2, 301, 4500), seeds(rng, 20))])
     return table
 
 
@@ -88,7 +90,7 @@ def joint(data):
 
 
 def best_library(bases, goal, start, deltas):
-    """The least time over libraries and Lovász constants, each at about the smallest beta that works."""
+    """The time at the first Lovász constant, and the least of all, each near the smallest beta that works."""
 
     def attempt(name, delta, bits):
         seconds = 0.0
@@ -109,15 +111,15 @@ def best_library(bases, goal, start, deltas):
     _, _, delta, bits = min(results)
     # fpylll is timed at the same setting, and counts even if it needs a larger beta there.
     other = sum(timed(LIBRARIES["fpylll"], basis, delta)[1] for basis in bases(bits))
-    return min(*results, (other, "fpylll", delta, bits))
+    return results[0], min(*results, (other, "fpylll", delta, bits))
 
 
 def speed(rng, quick):
     table = Table(
         "Speed of the lattice",
         "One thread, kernels warm, n = d + 1. Ours is the whole `recover` call on fractions. The library's "
-        "is its LLL calls alone, at the best of δ = 0.99, 0.9 and 0.75 and at the smallest β, in steps of "
-        "6%, that puts a solution anywhere in the basis. The faster of python-flint and fpylll counts.",
+        "is its LLL calls alone, at the smallest β, in steps of 6%, that puts one solution anywhere in each "
+        "basis: at its default δ, and at the best of 0.99, 0.9 and 0.75, where fpylll is timed too.",
         ["Library's lattice", "d, k, bits", "Library", "Its time", "Ours", "Ratio"],
     )
     cases = [("Algorithm 1", algorithm_1, 30, 450, 440), ("our joint lattice", joint, 50, 1200, 640)]
@@ -130,12 +132,11 @@ def speed(rng, quick):
                 result, seconds = timed(unproject.recover, data.directions, data.values, n_jobs=1)
                 assert unproject.matching_error(result.points, data.points) < 1e-12
                 ours.append(seconds)
-        seconds, library, delta, beta = sorted(theirs)[len(theirs) // 2]
         own = statistics.median(ours)
-        setting = f"{library}, δ = {delta}, β = 2^{beta}"
-        table.rows.append(
-            [name, f"{d}, 4, {bits}", setting, duration(seconds), duration(own), f"{seconds / own:.0f}x"]
-        )
+        for label, runs in zip(("default", "best"), zip(*theirs, strict=True), strict=True):
+            seconds, library, delta, beta = sorted(runs)[len(runs) // 2]
+            cells = [f"{library}, {label} δ = {delta}, β = 2^{beta}", duration(seconds), duration(own)]
+            table.rows.append([name, f"{d}, 4, {bits}", *cells, f"{seconds / own:.0f}x"])
     return table
 
 

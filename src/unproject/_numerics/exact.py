@@ -45,7 +45,8 @@ def leading_floats(entries: list[int], shape: tuple[int, ...]) -> tuple[Floats, 
     """Floats no larger than 1, and the power of two that takes them back to these integers."""
     length = max(max(entries).bit_length(), min(entries).bit_length())
     drop = max(length - _HEADROOM, 0)
-    floats = np.array([float(entry >> drop) for entry in entries] if drop else list(map(float, entries)))
+    drop *= length > 1000  # Shorter ones fit a float64 as they are.
+    floats = np.array([entry >> drop for entry in entries] if drop else entries, dtype=np.float64)
     return np.ldexp(floats, drop - length).reshape(shape), length
 
 

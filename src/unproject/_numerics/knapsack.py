@@ -27,9 +27,9 @@ _GUARD = 4
 """Bits kept below the current weight, so that truncating the equations adds nothing to a vector's length."""
 _WHOLE, _WINDOW = 160, 80
 """Up to the first rank, one triangle stays accurate through a round. Larger bases go by windows."""
-_LOOSE, _FIRM, _TIGHT = 0.65, 0.85, 0.99
-"""Lovász's constant. Only the last rounds decide success, so the others save swaps with a loose one,
-or with a firm one where the rank is large and a steep basis would cost accuracy."""
+_LOOSE, _STEADY, _FIRM, _TIGHT = 0.6, 0.85, 0.95, 0.99
+"""Lovász's constant: for early rounds; for those at a large rank, where a steep basis costs accuracy; for
+rounds near the answer; and for the last bits, which nothing can make up for."""
 _GROWTH = 0.06
 """Bits of accuracy that a factorisation loses for each vector of a reduced basis."""
 _MOST_PASSES = 100
@@ -81,7 +81,7 @@ class Knapsack:
         )
         """A row a vector: its m residuals, then its coefficients on the generators, then padding."""
         self._coefficients = np.s_[:, self.m : self.m + self.rank]
-        self._step = 30 if self.rank <= 100 else 20 if self.rank <= 130 else 16 if self.rank <= _WHOLE else 22
+        self._step = 33 if self.rank <= 100 else 20 if self.rank <= 130 else 16 if self.rank <= _WHOLE else 22
         self._passes, self._early = 0, True
         self.profile: Floats = np.log2(np.diag(self._shape))
         """The log2 of the Gram-Schmidt lengths."""
@@ -92,12 +92,13 @@ class Knapsack:
         Yields the modelled seconds of each piece of work; the basis is worth a look after each.
         """
         wanted = bits_needed(self.rank, 0, self.length)
-        loose = _LOOSE if self.rank <= _WHOLE else _FIRM
-        while self.shift > floor and not self._exhausted():
+        loose = _LOOSE if self.rank <= _WHOLE else _STEADY
+        while self.can_feed(floor):
             missing = min(wanted - self.profile.sum(), (self.shift - floor) * self.m)
             step = min(max(3 * self._step // self.m, 1), self._step, self.shift - floor, self._headroom())
             self._early = missing > max(step * self.m, 0.15 * self.rank)
-            if step < 1 or not (yield from self._round(step, loose if self._early else _TIGHT)):
+            delta = loose if self._early else _FIRM if self.shift - floor > 2 * step else _TIGHT
+            if step < 1 or not (yield from self._round(step, delta)):
                 return
         for block in BLOCK_SIZES:
             for _ in range(8 if block <= min(self.rank + 9, largest_block) and not self._exhausted() else 0):
@@ -105,6 +106,9 @@ class Knapsack:
                 yield from self._tour(min(block, self.rank))
                 if self._potential() > before - 2e-4 * self.rank**2:
                     break
+
+    def can_feed(self, floor: int) -> bool:
+        return self.shift > floor and not self._exhausted()
 
     def solutions(self, floor: int, most: int) -> Floats:
         """Basis vectors, shortest first, that also satisfy the equations' next bits down to the floor."""

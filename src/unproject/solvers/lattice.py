@@ -113,6 +113,7 @@ class _Search:
         n, k = values.shape
         lattice = knapsack.Knapsack(*joint_lattice(terms), math.sqrt(n * k * (k - 1)))
         seen: set[bytes] = set()
+        waited = False
         for floor in self.floors:
             # If a finer level may follow, this one gets only the cheap blocks.
             for work in lattice.search(floor) if floor == self.floors[-1] else lattice.search(floor, 20):
@@ -120,10 +121,10 @@ class _Search:
                 if not len(vectors := lattice.solutions(floor, n * k)):
                     continue
                 pool = self._decode(vectors.reshape(-1, n, k), values)
-                if (
-                    len(pool)
-                    and (key := np.sort(pool / self.frame.spread, axis=0).round(12).tobytes()) not in seen
-                ):
+                key = np.sort(pool / self.frame.spread, axis=0).round(12).tobytes()
+                if 0 < len(pool) < k - 1 and lattice.can_feed(floor) and not waited:
+                    waited = True  # The other points are usually one round away: cheaper than a new lattice.
+                elif len(pool) and key not in seen:
                     seen.add(key)
                     yield from self._complete(terms, values, known, pool)
 
