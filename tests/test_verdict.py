@@ -63,12 +63,19 @@ def test_repeats_of_a_direction_are_no_evidence():
         assert unproject.recover(directions, values, strict=False, time_limit=2).status != "solved"
 
 
-def test_an_exact_fit_of_small_whole_numbers_can_be_chance():
+@pytest.mark.parametrize("step", [1, 0.1, np.pi])
+def test_an_exact_fit_on_a_grid_can_be_chance(step):
     # Differences of neighbours round a ring: any signs that add up to zero fit exactly.
     ring = np.eye(61, dtype=int) - np.roll(np.eye(61, dtype=int), 1, axis=1)
-    truth = np.random.default_rng(0).integers(-20, 20, (2, 60))
+    truth = np.random.default_rng(0).integers(-20, 20, (2, 60)) * step
     result = unproject.verify(ring[:, :60], project(ring[:, :60], truth), truth)
     assert result.status != "solved"
+
+
+def test_errors_are_unknown_when_nothing_can_show_the_noise():
+    directions, values, _ = planted(4, 1, 4, 0.1)
+    assert np.isinf(unproject.recover(directions, values).stderr).all()
+    assert np.isfinite(unproject.recover(directions, values, noise=0.1).stderr).all()
 
 
 def test_a_stray_in_rows_of_equal_length_does_not_bend_the_answer():

@@ -27,12 +27,14 @@ from unproject._verdict.candidate import fit_candidate
 from unproject._verdict.errors import unit_variances
 from unproject._verdict.evidence import Labelled, log_odds
 from unproject._verdict.freedom import bridged_exchanges, exchange_blocks, find_freedom
+from unproject._verdict.grid import grid_noise
 from unproject._verdict.polish import Polished, advantage
-from unproject._verdict.precision import Sharpened, grid_noise, sharpen
+from unproject._verdict.precision import Sharpened, sharpen
 from unproject._verdict.separation import FAR, confusable, unmatched
 
 _BARELY = 1e-3
 """A move below this share of the points' spread widens the standard errors and casts no doubt."""
+_SOLVED = "The points fit to within the noise, far better than chance."
 _CHANCE = "The best fit cannot be told from chance."
 _GLASSY = 1.0
 """Further log odds asked for each unknown that labels leave in doubt. Just above chance, the likelihood has
@@ -115,7 +117,7 @@ class _Case:
         if not self._inside(self.points):
             return Status.FAILED, "The points that fit lie outside the bounds."
         if self.reliable.all():
-            return Status.SOLVED, "The points fit to within the noise, far better than chance."
+            return Status.SOLVED, _SOLVED if frame.fit.spare else "Only these points give these values."
         if not self.reliable.any():
             return Status.FAILED, "The best fit does not tell its points apart."
         return Status.PARTIAL, f"{np.count_nonzero(~self.reliable)} of the {frame.k} points are in doubt."
@@ -267,6 +269,10 @@ class _Case:
         residual = (self.arranged - self.fit.predicted + frame.mean_misfit[:, None]) / weights[:, None]
         noise: float | Floats = self.fit.noise / (weights if np.ptp(weights) else 1.0)
         finer = math.exp(-max(self.sharpening, 0.0)) if self.sharpened else 1.0
+        stderr = self.stderr
+        if not frame.fit.spare and problem.design.stated_noise is None:
+            stderr, noise = np.full_like(stderr, np.inf), math.nan
+            message += " No measurement is spare to show the noise." * (status == Status.SOLVED)
         precise = self.sharpened.points[order] if self.sharpened and finer < 0.1 else None
         return (Conclusive if self.conclusive else Result)(
             points=self.points[order],
@@ -274,7 +280,7 @@ class _Case:
             message=message,
             assignment=np.take_along_axis(frame.order, self.places, axis=1)[:, order],
             unexplained=Unexplained(np.broadcast_to(False, problem.values.shape[:2])),
-            stderr=self.stderr[order],
+            stderr=stderr[order],
             reliable=self.reliable[order] & (status != Status.FAILED),
             noise=noise * finer if problem.design.stated_noise is None else problem.design.stated_noise,
             residual=math.sqrt(float(np.mean(residual**2))) * finer,

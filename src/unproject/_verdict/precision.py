@@ -13,10 +13,6 @@ from unproject._numerics.exact import exact_directions, from_flint, refine, to_f
 from unproject._numerics.frame import Frame
 from unproject._types import Floats, Ints, Objects
 
-_COARSE_BITS = 40
-"""Numbers this short, in a fit with no residual, lie on a grid."""
-_LARGEST_HERMITE_FORM = 200
-
 
 @dataclass(frozen=True)
 class Sharpened:
@@ -63,26 +59,3 @@ def sharpen(frame: Frame, places: Ints, bits: float, deadline: Deadline) -> Shar
     rounded = (from_flint(fit.numerators).T + ((1 << dropped) >> 1)) >> dropped
     points = np.array([Fraction(entry, 1 << kept) for entry in rounded.ravel().tolist()], dtype=object)
     return Sharpened(points.reshape(rounded.shape), residual, fit.misfit_exponent, log_noise)
-
-
-def grid_noise(frame: Frame) -> float:
-    """For whole-number data, the noise at which a chance fit is as likely as an exact chance fit is here.
-
-    The equations among such values can only miss by whole steps, so a residual of zero is no miracle.
-    The steps are the values' own, made finer by the determinant of the directions' integer relations.
-    Zero for data that lies on no grid.
-    """
-    directions = frame.problem.design.numbers
-    if max(directions.written_bits, frame.numbers.written_bits) > _COARSE_BITS or not frame.fit.spare:
-        return 0.0
-    values, below = frame.numbers.scaled
-    step = (
-        math.gcd(*np.diff(values, axis=1).ravel().tolist()) / below * float(np.median(frame.scaling.weights))
-    )
-    matrix = directions.scaled[0][:, 0]
-    log_determinant = 0.0
-    if frame.fit.rank == frame.d <= _LARGEST_HERMITE_FORM and frame.n <= 4 * frame.d:
-        hermite = to_flint(matrix).hnf()
-        index = sum(math.log(int(hermite[j, j])) for j in range(frame.d))
-        log_determinant = float(np.log(np.linalg.svd(matrix.astype(float), compute_uv=False)).sum()) - index
-    return step * math.exp(-log_determinant / frame.fit.spare) / math.sqrt(2 * math.pi * math.e)
