@@ -65,7 +65,6 @@ class Lane:
     best: Result | None = None
     work: float = 0.0
     seconds: float = 0.0
-    judged: int = 0
     finished: bool = False
     _steps: Iterator[Step] | None = None
 
@@ -95,7 +94,6 @@ class Lane:
         if step.candidate is None:
             return None
         self.work += 5e-4 + 2e-7 * self.whole.values.size
-        self.judged += 1
         result = replace(judge(self.whole, step.candidate, self.context), method=self.entry.method)
         self.best = better(self.best, result)
         return result
