@@ -47,9 +47,9 @@ class Design:
     def d(self) -> int:
         return self.directions.shape[2]
 
-    def select(self, rows: Ints) -> Design:
-        """Some of the directions, with nothing stated about their noise."""
-        return Design(self.numbers.map(lambda array: array[rows]))
+    def select(self, rows: Ints, noise: Floats | None = None, bounds: Floats | None = None) -> Design:
+        """Some of the directions, with only the noise, shape (rows, r), and the bounds given here."""
+        return Design(self.numbers.map(lambda array: array[rows]), noise, bounds, noise)
 
     def derived(self, compute: Callable[..., T], *options: Any) -> T:
         """`compute(self, *options)`, worked out once however many events ask."""

@@ -9,6 +9,8 @@ MAX_MAGNITUDE = 1e100
 quotients of two such numbers stay near float64's range."""
 MAX_POINTS = 1_000_000
 MAX_DIMENSION = 100_000
+MAX_SEARCH_DIMENSION = 24
+"""Above this, the search refits tracks but never grows them."""
 
 
 def memory_budget() -> float:

@@ -21,6 +21,7 @@ from unproject._problem import Problem, make_problem
 from unproject._result import Result, Status, lexicographic_order, no_points
 from unproject._schedule import Schedule
 from unproject._tall import as_tall, solve_tall
+from unproject._types import Floats
 from unproject._verdict.judge import hold_to, judge_unmoved, judged_whole
 from unproject._verdict.misfit import means_misfit
 
@@ -82,20 +83,23 @@ def insist(result: Result, strict: bool) -> Result:
 
 def verify(directions: Any, values: Any, points: Any, noise: Any = None, *, bounds: Any = None) -> Result:
     """Judge points, wherever they came from. The result holds them unmoved, in lexicographic order."""
-    given, context = as_numbers(points, "points").floats, make_context()
-    tall = as_tall(directions, values, None, noise, bounds)
-    problem = None if tall else make_problem(make_design(directions, noise, bounds), values)
-    d = problem.design.d if problem else tall.directions.shape[1] if tall else 0
+    context = make_context()
+    if tall := as_tall(directions, values, None, noise, bounds):
+        given = _read_points(points, tall.directions.shape[1])
+        result = hold_to(solve_tall(tall, replace(context, start=given), "auto", solve), given)
+        return replace(result, method="given")
+    problem = make_problem(make_design(directions, noise, bounds), values)
+    with serial_blas():
+        result = judge_unmoved(problem, _read_points(points, problem.design.d), context)
+    return replace(result, method="given", problem=problem.bare())
+
+
+def _read_points(points: Any, d: int) -> Floats:
+    given = as_numbers(points, "points").floats
     if given.shape[-1:] != (d,) or given.ndim > 2 or not given.size:
         raise InputError(f"points must have shape (k, {d}) to go with the directions, not {given.shape}")
-    given = given.reshape(-1, d)[lexicographic_order(given.reshape(-1, d))]
-    if tall:
-        return replace(
-            hold_to(solve_tall(tall, replace(context, start=given), "auto", solve), given), method="given"
-        )
-    assert problem is not None
-    with serial_blas():
-        return replace(judge_unmoved(problem, given, context), method="given", problem=problem.bare())
+    given = given.reshape(-1, d)
+    return given[lexicographic_order(given)]
 
 
 def solve(problem: Problem, context: Context, method: str = "auto") -> Result:

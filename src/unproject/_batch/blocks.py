@@ -14,11 +14,12 @@ from unproject._design import Design
 from unproject._errors import InputError
 from unproject._numbers import Numbers, check_range
 from unproject._numerics.blas import serial_blas
+from unproject._numerics.scaling import has_repeats
 from unproject._problem import make_problem, read_k
 from unproject._recover import solve
 from unproject._result import Result, Status, no_points
 from unproject._types import Bools, Floats, Ints
-from unproject._verdict.list_choice import has_repeats, is_brittle, is_small, may_prefer_lists, prefer_lists
+from unproject._verdict.list_choice import is_brittle, is_small, may_prefer_lists, prefer_lists
 
 if TYPE_CHECKING:
     from unproject._verdict.list_report import Report

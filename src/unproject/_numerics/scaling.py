@@ -95,3 +95,8 @@ def parallel_groups(design: Design) -> tuple[Ints, Floats]:
 def distinct_rows(design: Design) -> Ints:
     """One view for each set of parallel ones, and none for a view of zeros."""
     return np.flatnonzero(design.derived(parallel_groups)[0] == np.arange(design.n))
+
+
+def has_repeats(design: Design) -> bool:
+    """Whether some views add no new direction. In one dimension none could, so they do not count."""
+    return design.d > 1 and len(design.derived(distinct_rows)) < design.n

@@ -18,13 +18,13 @@ from unproject._context import Deadline
 from unproject._design import Design
 from unproject._numbers import Numbers
 from unproject._numerics.frame import make_frame
-from unproject._numerics.scaling import parallel_groups
+from unproject._numerics.scaling import has_repeats, parallel_groups
 from unproject._problem import Problem
 from unproject._result import Candidate, Result, Status
 from unproject._types import Bools, Floats
 from unproject._verdict.complete import judge_complete
 from unproject._verdict.freedom import find_freedom
-from unproject._verdict.list_choice import has_repeats, is_brittle
+from unproject._verdict.list_choice import is_brittle
 from unproject._verdict.separation import FAR, nearest_neighbours
 
 _ALL_PAIRS = 6
@@ -51,13 +51,9 @@ def audit(problem: Problem, result: Result, searched: bool, as_given: Judge, dea
     if (sound | ~result.reliable).all():
         return result
     reliable = result.reliable & sound
-    status = (
-        result.status
-        if result.status == Status.AMBIGUOUS
-        else Status.PARTIAL
-        if reliable.any()
-        else Status.FAILED
-    )
+    status = Status.PARTIAL if reliable.any() else Status.FAILED
+    if result.status == Status.AMBIGUOUS:
+        status = result.status
     message = (
         f"{np.count_nonzero(~reliable)} of the {len(reliable)} points could trade values and fit as well. "
         "Add views in new directions."
@@ -91,7 +87,7 @@ def _merge_repeats(problem: Problem, result: Result) -> Problem:
         values[place, : len(found)] = (weights * taken[views]).sum(axis=0)[found] / totals
         noise[place] = np.median(totals, axis=0) ** -0.5 if len(found) else noise[place]
     stated = noise if noise.min() > 1e-140 else None
-    merged = Design(design.numbers.map(lambda array: array[leaders]), stated, design.bounds, stated)
+    merged = design.select(leaders, stated, design.bounds)
     return Problem(merged, Numbers(values), len(result.points), k_stated=True)
 
 
@@ -131,7 +127,7 @@ def _uncrossed(problem: Problem, result: Result, deadline: Deadline) -> Bools:
             continue
         stated = levels[rows] if levels.min() > 0 else None
         two = problem.numbers.map(itemgetter((rows[:, None], places[rows])))
-        shared = Design(design.select(rows).numbers, stated, None, stated)
+        shared = design.select(rows, stated)
         alone = judge_complete(make_frame(Problem(shared, two, 2)), Candidate(result.points[pair]), deadline)
         sound[pair] &= alone.status == Status.SOLVED
     return sound

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from unproject._design import Design
-from unproject._numerics.scaling import distinct_rows, scale_design
+from unproject._numerics.scaling import scale_design
 from unproject._problem import Problem
 from unproject._types import Bools, Floats, Ints
 from unproject._verdict.freedom import bridged_blocks
@@ -18,10 +18,6 @@ _CLEAN = 1e-6
 _APART = 0.05
 """Points times noise, over the spread, below which a view's values seldom run together."""
 _SMALL_COMBINATIONS, _SMALL_VALUES = 5_000, 2_000
-
-
-def has_repeats(design: Design) -> bool:
-    return design.d > 1 and len(design.derived(distinct_rows)) < design.n
 
 
 def is_brittle(design: Design) -> bool:

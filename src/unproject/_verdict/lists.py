@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from unproject._context import Context
+from unproject._numerics.scaling import has_repeats
 from unproject._numerics.tracking.choose import tolerance
 from unproject._numerics.tracking.grow import FINEST
 from unproject._numerics.tracking.pursuit import Findings, Found, finish, pack_of, resume, search
@@ -15,7 +16,7 @@ from unproject._problem import Problem
 from unproject._result import Candidate, Conclusive, Result, Status, Unexplained, lexicographic_order
 from unproject._types import Floats
 from unproject._verdict.list_audit import audit
-from unproject._verdict.list_choice import has_repeats, is_small
+from unproject._verdict.list_choice import is_small
 from unproject._verdict.list_report import report
 
 

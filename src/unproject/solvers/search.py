@@ -14,12 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from unproject._context import Context
-from unproject._design import Design
-from unproject._numerics.scaling import distinct_rows, parallel_groups
+from unproject._limits import MAX_SEARCH_DIMENSION
+from unproject._numerics.scaling import has_repeats, parallel_groups
 from unproject._problem import Problem, Shape
 from unproject.solvers.base import Assessment, Step
 
-_MOST_DIMENSIONS = 24
 _LEAST_SECONDS = 2e-3
 _SECONDS_PER_HYPOTHESIS = 1e-7
 _MOST_HYPOTHESES = math.log(3e5)
@@ -32,8 +31,8 @@ class Search:
 
     def assess(self, shape: Shape) -> Assessment:
         d, k, n, r = shape.d, shape.k, shape.n, shape.r
-        if d > _MOST_DIMENSIONS:
-            return Assessment(refusal=f"it handles at most {_MOST_DIMENSIONS} dimensions")
+        if d > MAX_SEARCH_DIMENSION:
+            return Assessment(refusal=f"it handles at most {MAX_SEARCH_DIMENSION} dimensions")
         fixing, nats = -(-d // r), min(shape.bits, 20.0) * math.log(2)
         # Vector views are taken to overlap as far as they can, as images do, unless they are independent.
         hypotheses = max((fixing - 1) * math.log(k) - (fixing * r - d) * max(nats - 1, 0), 0)
@@ -71,11 +70,11 @@ class Search:
 def _without_repeats(problem: Problem) -> Problem:
     """The fullest view in each direction."""
     design = problem.design
-    if design.d == 1 or len(design.derived(distinct_rows)) == design.n:
+    if not design.derived(has_repeats):
         return problem
     fullest = np.argsort(-problem.counts, kind="stable")
     labels, first = np.unique(design.derived(parallel_groups)[0][fullest], return_index=True)
     rows = np.sort(fullest[first[labels >= 0]])
     noise = None if design.noise is None else design.noise[rows]
-    fewer = Design(design.select(rows).numbers, noise, design.bounds, noise)
+    fewer = design.select(rows, noise, design.bounds)
     return Problem(fewer, problem.numbers.map(lambda array: array[rows]), problem.k, problem.k_stated)

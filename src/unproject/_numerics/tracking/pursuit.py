@@ -15,6 +15,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from unproject._context import Deadline
+from unproject._limits import MAX_SEARCH_DIMENSION
 from unproject._numerics.tracking import exchange
 from unproject._numerics.tracking.assign import anneal, assign
 from unproject._numerics.tracking.choose import SOLVED_DOUBT, Choice, tolerance
@@ -37,8 +38,6 @@ from unproject._types import Bools, Floats, Ints
 T = TypeVar("T")
 Work: TypeAlias = Generator[float, None, T]
 
-MOST_DIMENSIONS = 24
-"""Above this, tracks are refitted but never grown."""
 SIGNIFICANT = 9.0
 """The significance that a fit needs when it chose the noise too: about one chance in ten thousand."""
 _MOST_ROUNDS = 32
@@ -280,7 +279,7 @@ class _Pursuit:
     def extend(self, number: int) -> Work[None]:
         """Add the tracks that the free values make along route `number`."""
         pack, geometry = self.pack, self.pack.geometry
-        if geometry.d > MOST_DIMENSIONS or not self.searching.any():
+        if geometry.d > MAX_SEARCH_DIMENSION or not self.searching.any():
             return
         kind, free, held = self._kind(number), self.free, self.pool[self.held]
         if kind is _Round.REVISIT:
@@ -353,7 +352,7 @@ class _Pursuit:
             geometry.fixing if geometry.few_views else max(geometry.fixing + 1, geometry.n // 4)
         )
         self.combed |= exhausted & self.open
-        if self._kind(number) is _Round.PLAIN and geometry.d <= MOST_DIMENSIONS:
+        if self._kind(number) is _Round.PLAIN and geometry.d <= MAX_SEARCH_DIMENSION:
             widen = ~self.combed & (self.width < _WIDEST) & slow
             self.width[widen] = np.minimum(8 * self.width[widen], _WIDEST)
             self.idle[widen] = 0
@@ -373,13 +372,13 @@ class _Pursuit:
         """The events with many views whose values lie close enough to be taken by the wrong point."""
         model, geometry = self.model, self.pack.geometry
         close = (model.resolution < 4 * model.noise) & (model.noise > FINEST * self.pack.spread)
-        return close & (not geometry.few_views and geometry.d <= MOST_DIMENSIONS)
+        return close & (not geometry.few_views and geometry.d <= MAX_SEARCH_DIMENSION)
 
     def _untied(self, points: Tracks) -> Tracks:
         """Another reading, in which points that have crossed, or been led off by merged values, come free."""
         model, pack, geometry = self.model, self.pack, self.pack.geometry
         doubtful = self._is_crowded()
-        if not geometry.few_views and geometry.d <= MOST_DIMENSIONS:
+        if not geometry.few_views and geometry.d <= MAX_SEARCH_DIMENSION:
             doubtful |= (pack.by_event(self.free) > 0) & (model.noise > FINEST * pack.spread)
         points = points[doubtful[points.event]]
         if not len(points):
