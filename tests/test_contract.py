@@ -76,6 +76,7 @@ def test_plan_ranks_the_solvers_and_gives_reasons_for_the_rest():
     entries = unproject.plan(directions, values)
     assert sorted(entry.method for entry in entries) == sorted(METHODS[1:])
     assert entries[0].method == unproject.recover(directions, values).method == "lattice"
+    assert unproject.plan(directions, values, k="auto") == entries
     assert "combinations" in next(entry.refusal for entry in entries if entry.method == "join")
 
 

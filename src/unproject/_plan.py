@@ -13,7 +13,7 @@ from unproject._design import make_design
 from unproject._errors import InputError
 from unproject._limits import memory_budget
 from unproject._numerics.blas import serial_blas
-from unproject._numerics.frame import make_frame
+from unproject._numerics.frame import CLEAN, make_frame
 from unproject._problem import Problem, Shape, make_problem
 from unproject._verdict.judge import judged_whole
 from unproject._verdict.list_choice import is_small
@@ -62,13 +62,22 @@ def plan(
     """The solvers that `recover` would try, in order, followed by those it would not, with the reason."""
     problem = make_problem(make_design(directions, noise, bounds), values, k)
     with serial_blas():
-        return [entry for entry, _ in plan_problem(problem, check_method(method))]
+        return [entry for entry, _ in plan_problem(with_evident_k(problem), check_method(method))]
 
 
 def check_method(method: Any) -> str:
     if not isinstance(method, str) or method not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r:.40}")
     return method
+
+
+def with_evident_k(problem: Problem) -> Problem:
+    """Rows of one length whose means fit exactly hold no stray and miss nothing, so k is that length."""
+    if problem.k is not None or problem.design.r > 1 or np.ptp(problem.counts) or not problem.counts[0]:
+        return problem
+    whole = Problem(problem.design, problem.numbers, int(problem.counts[0]))
+    frame = whole.derived(make_frame)
+    return whole if frame.noise_dof and frame.mean_noise <= CLEAN * frame.rounding else problem
 
 
 def plan_problem(problem: Problem, method: str) -> list[tuple[Planned, Problem]]:

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from unproject._advice import what_next
 from unproject._context import Context, Progress, TimeUpError, make_context
 from unproject._design import make_design
@@ -15,8 +13,8 @@ from unproject._effort import search
 from unproject._errors import InputError, RecoveryError
 from unproject._numbers import as_numbers
 from unproject._numerics.blas import serial_blas
-from unproject._numerics.frame import CLEAN, make_frame
-from unproject._plan import Planned, check_method, plan_problem, shape_of
+from unproject._numerics.frame import make_frame
+from unproject._plan import Planned, check_method, plan_problem, shape_of, with_evident_k
 from unproject._problem import Problem, make_problem
 from unproject._result import Result, Status, lexicographic_order, no_points
 from unproject._schedule import Schedule
@@ -107,7 +105,7 @@ def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
     if not problem.counts.any():
         return replace(_nothing(problem, "There are no values."), problem=problem)
     with serial_blas():
-        problem = _with_evident_k(problem)
+        problem = with_evident_k(problem)
         planned = plan_problem(problem, method)
         schedule = Schedule(problem, [pair for pair in planned if not pair[0].refusal], context)
         timed_out = False
@@ -124,15 +122,6 @@ def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
                     result, message=f"{result.message} {what_next(shape_of(problem), timed_out)}"
                 )
     return replace(result, attempts=schedule.attempts(), timed_out=timed_out, problem=problem.bare())
-
-
-def _with_evident_k(problem: Problem) -> Problem:
-    """Rows of one length whose means fit exactly hold no stray and miss nothing, so k is that length."""
-    if problem.k is not None or problem.design.r > 1 or np.ptp(problem.counts):
-        return problem
-    whole = Problem(problem.design, problem.numbers, int(problem.counts[0]))
-    frame = whole.derived(make_frame)
-    return whole if frame.noise_dof and frame.mean_noise <= CLEAN * frame.rounding else problem
 
 
 def _why_nothing(schedule: Schedule, planned: list[tuple[Planned, Problem]], timed_out: bool) -> str:
