@@ -53,3 +53,18 @@ def test_a_bridge_that_cannot_tell_two_points_apart_is_ambiguous():
     directions[-1, :3] = np.cross(truth[0, :3] - truth[1, :3], [1, 2, 3])
     values = directions @ truth.T + 0.01 * rng.standard_normal((41, 3))
     assert unproject.verify(directions, values, truth).status == "ambiguous"
+
+
+def test_coarse_fits_with_many_strays_need_an_independent_start():
+    outcomes = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        directions, truth = rng.standard_normal((150, 30)), rng.standard_normal((4, 30))
+        values = ragged(rng, directions, truth, 0.3, 0.1)
+        result = unproject.recover(directions, values, strict=False, time_limit=0.5)
+        if result.status == "solved":
+            outcomes.append(
+                (np.abs(result.points[:, None] - truth) / result.stderr[:, None]).max(2).min(1).max()
+            )
+    assert outcomes
+    assert max(outcomes) < 6

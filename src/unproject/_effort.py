@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from unproject._context import CLOCK
 from unproject._numerics.chance import expected_evidence
 from unproject._numerics.frame import make_frame
 from unproject._plan import REMOTE
+from unproject._problem import Problem
 from unproject._result import Candidate, Conclusive, Result, Status
 from unproject._schedule import Lane, Schedule, is_final
 from unproject._verdict.judge import judge, judged_whole, reconcile
@@ -18,6 +21,8 @@ from unproject.solvers import get_solver
 
 _NEARLY_CLEAN = 1e-5
 """A fit whose residual is below this share of the spread needs no second opinion."""
+_COARSE = 0.04
+"""Of the values' spread. The wrong fits seen in simulations all had twice this residual or more."""
 _AGREEMENTS = 3
 _SECOND_OPINION = 0.06
 """Modelled seconds always spent on independent starts, however quickly the first answer came."""
@@ -80,6 +85,17 @@ def _seek_second_opinions(schedule: Schedule, held: Result) -> None:
         while lane.work < budget and agreements < _AGREEMENTS and held.status == Status.SOLVED:
             if (other := lane.step()) is not None:
                 held, agreed = reconcile(problem, held, other, schedule.context)
-                schedule.best, agreements = held, agreements + agreed
+                # Agreement with an answer that has since been replaced no longer counts.
+                agreements = (agreements if held is schedule.best else 0) + agreed
+                schedule.best = held
     finally:
         lane.seconds = CLOCK.now() - began
+        if not agreements and held.status == Status.SOLVED and _strays_can_hide(problem, held):
+            message = "No independent start reached the same points. Add measurements, or try another seed."
+            doubted = np.zeros_like(held.reliable)
+            schedule.best = replace(held, status=Status.FAILED, message=message, reliable=doubted)
+
+
+def _strays_can_hide(problem: Problem, result: Result) -> bool:
+    """Under coarse noise, imperfect lists have wrong fits that pass every test but being found twice."""
+    return not problem.complete and result.residual > _COARSE * float(np.nanstd(problem.values))
