@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNEL_TESTS := $(patsubst %,tests/test_%.py,contract lattice noise real_data instruments mixture)
+KERNEL_TESTS := tests/api/test_contract.py tests/solvers/test_lattice.py tests/rows tests/lists tests/mixture
 
 .PHONY: demo test test-bounds test-package lint benchmark
 

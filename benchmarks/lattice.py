@@ -12,11 +12,11 @@ import numpy as np
 
 import unproject
 from benchmarks.common import Table, duration, seeds, timed, trials
-from unproject._context import Deadline
-from unproject._design import make_design
-from unproject._numerics.equations import Equations
-from unproject._numerics.frame import make_frame
-from unproject._problem import make_problem
+from unproject._model.context import Deadline
+from unproject._model.design import make_design
+from unproject._model.problem import make_problem
+from unproject._rows.equations import Equations
+from unproject._rows.frame import make_frame
 from unproject.solvers.lattice import joint_lattice
 
 LIBRARIES = {

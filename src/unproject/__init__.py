@@ -7,37 +7,41 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from unproject import reference as reference
-    from unproject._advice import advise as advise
-    from unproject._batch import recover_many as recover_many
-    from unproject._errors import InputError as InputError
-    from unproject._errors import RecoveryError as RecoveryError
-    from unproject._phase import recover_phase as recover_phase
-    from unproject._plan import plan as plan
-    from unproject._recover import recover as recover
-    from unproject._recover import verify as verify
-    from unproject._result import Result as Result
-    from unproject._result import Status as Status
-    from unproject._subset_sum import subset_sum as subset_sum
+    from unproject._api.advise import advise as advise
+    from unproject._api.batch import recover_many as recover_many
+    from unproject._api.phase import recover_phase as recover_phase
+    from unproject._api.recover import recover as recover
+    from unproject._api.recover import verify as verify
+    from unproject._api.subset_sum import subset_sum as subset_sum
+    from unproject._model.errors import InputError as InputError
+    from unproject._model.observations import Observations as Observations
+    from unproject._model.views.projections import Projections as Projections
+    from unproject._planning.ranking import plan as plan
+    from unproject._result.fields import Status as Status
+    from unproject._result.result import RecoveryError as RecoveryError
+    from unproject._result.result import Result as Result
     from unproject.datasets import matching_error as matching_error
     from unproject.datasets import simulate as simulate
     from unproject.estimator import MixedLinearRegression as MixedLinearRegression
 
 # Names load on first use, so that `unproject --help` pays for none of the numerical libraries.
 _HOMES = {
-    "InputError": "_errors",
+    "InputError": "_model.errors",
     "MixedLinearRegression": "estimator",
-    "RecoveryError": "_errors",
-    "Result": "_result",
-    "Status": "_result",
-    "advise": "_advice",
+    "Observations": "_model.observations",
+    "Projections": "_model.views.projections",
+    "RecoveryError": "_result.result",
+    "Result": "_result.result",
+    "Status": "_result.fields",
+    "advise": "_api.advise",
     "matching_error": "datasets",
-    "plan": "_plan",
-    "recover": "_recover",
-    "recover_many": "_batch",
-    "recover_phase": "_phase",
+    "plan": "_planning.ranking",
+    "recover": "_api.recover",
+    "recover_many": "_api.batch",
+    "recover_phase": "_api.phase",
     "simulate": "datasets",
-    "subset_sum": "_subset_sum",
-    "verify": "_recover",
+    "subset_sum": "_api.subset_sum",
+    "verify": "_api.recover",
 }
 _MODULES = ("reference",)
 

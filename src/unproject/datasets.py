@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from unproject._context import make_generator
-from unproject._design import make_design, read_noise
-from unproject._errors import InputError
-from unproject._limits import MAX_DIGITS, MAX_DIMENSION, MAX_POINTS, memory_budget
-from unproject._numbers import Numbers, as_count, as_numbers
-from unproject._types import Floats, Ints, Objects
+from unproject._model.context import make_generator
+from unproject._model.design import make_design, read_noise
+from unproject._model.errors import InputError
+from unproject._model.limits import MAX_DIGITS, MAX_DIMENSION, MAX_POINTS, memory_budget
+from unproject._model.numbers import Numbers, as_count, as_numbers
+from unproject._model.types import Floats, Ints, Objects
 
 DESIGNS = ("gaussian", "signs", "binary", "unit", "angles", "tilt")
 _TILT_DEGREES = 60.0

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from unproject._context import make_context
-from unproject._errors import InputError, import_extra
 from unproject._mixture import fit_mixture
 from unproject._mixture.summary import Summary, summarise
-from unproject._numbers import check_range
+from unproject._model.context import make_context
+from unproject._model.errors import InputError, import_extra
+from unproject._model.numbers import check_range
+from unproject._model.types import Floats
 from unproject._numerics.blas import serial_blas
-from unproject._types import Floats
 
 import_extra("sklearn", "sklearn")
 

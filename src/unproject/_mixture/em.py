@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from unproject._context import Deadline
 from unproject._mixture.sample import Sample
-from unproject._types import Bools, Floats
+from unproject._model.context import Deadline
+from unproject._model.types import Bools, Floats
 
 LEVEL, WEIGHT = -2, -1
 """Places on the last axis. The coefficients are `[..., :LEVEL]`."""

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._errors import InputError
-from unproject._limits import memory_budget
 from unproject._mixture.em import LEVEL, TIGHT, WEIGHT
 from unproject._mixture.model import Mixture, Parameters
 from unproject._mixture.sample import SPARE_ROWS, Sample, Units, make_sample
 from unproject._mixture.search import Optimum, best_mixture
 from unproject._mixture.uncertainty import covariance
-from unproject._numbers import as_count
-from unproject._types import Floats
+from unproject._model.context import Context
+from unproject._model.errors import InputError
+from unproject._model.limits import memory_budget
+from unproject._model.numbers import as_count
+from unproject._model.types import Floats
 
 MAX_COMPONENTS = 50
 MAX_FEATURES = 1000

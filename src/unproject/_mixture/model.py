@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unproject._mixture.em import memberships
-from unproject._types import Bools, Floats
+from unproject._model.types import Bools, Floats
 
 
 @dataclass(frozen=True, eq=False)

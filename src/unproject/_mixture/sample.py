@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from unproject._errors import InputError
-from unproject._types import Bools, Floats, Ints
+from unproject._model.errors import InputError
+from unproject._model.types import Bools, Floats, Ints
 
 SPARE_ROWS = 3
 """A component holds at least this many more rows than there are features."""

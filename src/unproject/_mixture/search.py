@@ -14,10 +14,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._context import Context
 from unproject._mixture import em, starts
 from unproject._mixture.sample import Sample
-from unproject._types import Floats
+from unproject._model.context import Context
+from unproject._model.types import Floats
 
 _SUBSAMPLE_ROWS = 2000
 _ROWS_PER_COEFFICIENT = 40

@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from unproject._context import Context
 from unproject._mixture.em import LEVEL, WEIGHT, expect, step
 from unproject._mixture.sample import Sample
+from unproject._model.context import Context
+from unproject._model.types import Floats, Ints
 from unproject._numerics.moments import WEAKEST, centred_points, whitened_moments
 from unproject._numerics.rowsum import Rows
-from unproject._types import Floats, Ints
 
 _BROAD_ROWS = 4
 """Rows for each coefficient in a broad start: enough for a line near the data, few enough for variety."""

@@ -9,7 +9,7 @@ import numpy as np
 from unproject._mixture import em
 from unproject._mixture.em import LEVEL, WEIGHT
 from unproject._mixture.sample import Sample
-from unproject._types import Floats
+from unproject._model.types import Floats
 
 _BLOCK_ENTRIES = 2**18
 _CERTAIN = 1 - 1e-9

@@ -4,7 +4,7 @@ import math
 
 import scipy.special
 
-from unproject._problem import Shape
+from unproject._model.problem import Shape
 
 ODDS = math.log(1000)
 """The log odds over chance, and over any rival, that an answer needs."""

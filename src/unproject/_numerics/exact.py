@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from flint import fmpz, fmpz_mat
 
-from unproject._context import Deadline
-from unproject._design import Design
-from unproject._types import Floats, Objects
+from unproject._model.context import Deadline
+from unproject._model.design import Design
+from unproject._model.types import Floats, Objects
 
 _HEADROOM = 400
 """Bits kept when a long integer goes to float64, so that rows in very different units all survive."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri
 
-from unproject._design import make_design
+from unproject._model.design import make_design
 from unproject._numerics.scaling import scale_design
 
 _LOST = 0.0027

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
-from unproject._context import CLOCK
+from unproject._model.context import CLOCK
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
+from unproject._model.types import Bools, Floats, Ints, Objects
 from unproject._numerics.reduction import bkz, lll, size_reduce
-from unproject._types import Bools, Floats, Ints, Objects
 
 MOST_RANK = 420
 """Past this, a reduced basis is too ill-conditioned for float64 to steer."""

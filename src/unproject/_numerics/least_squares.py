@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import blas, lapack
 
-from unproject._types import Floats, Ints
+from unproject._model.types import Floats, Ints
 
 EPSILON = float(np.finfo(np.float64).eps)
 

@@ -14,8 +14,8 @@ from itertools import combinations_with_replacement, permutations
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsqr
 
-from unproject._context import Deadline
-from unproject._types import Floats
+from unproject._model.context import Deadline
+from unproject._model.types import Floats
 
 _SHORT_ROW = 0.1
 """Rows are brought to equal length, except that short ones are not magnified beyond this share of the mean

@@ -17,8 +17,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._types import Floats
+from unproject._model.context import Context
+from unproject._model.types import Floats
 
 BlockFunction: TypeAlias = Callable[[Floats, Floats], Floats]
 RowSum: TypeAlias = Callable[[BlockFunction], Floats]

@@ -15,8 +15,8 @@ import math
 
 import numpy as np
 
+from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import inlined, kernel, summing_kernel
-from unproject._types import Floats, Ints
 
 _LAZY = 300.0
 """How far a vector's squared length may grow before it is reduced against all earlier ones. Only the

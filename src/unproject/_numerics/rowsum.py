@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from unproject._context import CLOCK, Context
-from unproject._numbers import check_range
+from unproject._model.context import CLOCK, Context
+from unproject._model.numbers import check_range
+from unproject._model.types import Floats
 from unproject._numerics.blas import serial_blas
-from unproject._types import Floats
 
 BlockFunction = Callable[..., Any]
 """Takes one float64 block of each array, and must not keep or change them."""

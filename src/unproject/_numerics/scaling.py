@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._design import Design
+from unproject._model.design import Design
+from unproject._model.types import Floats, Ints
 from unproject._numerics.least_squares import LeastSquares
-from unproject._types import Floats, Ints
 
 _PARALLEL = 1e-7
 """Directions that agree to this are repeats. Repeats agree on any labelling, so they are no evidence."""

@@ -7,18 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._numerics.alternation import ranks
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem
+from unproject._model.types import Floats
 from unproject._numerics.chance import ODDS
-from unproject._numerics.frame import make_frame
-from unproject._problem import Problem
-from unproject._result import Candidate, Result, Status, no_points
-from unproject._types import Floats
-from unproject._verdict.candidate import fit_candidate
-from unproject._verdict.complete import judge_complete
+from unproject._result.fields import Status
+from unproject._result.result import Result, no_points
+from unproject._rows.alternation import ranks
+from unproject._rows.candidate import fit_candidate
+from unproject._rows.complete import judge_complete
+from unproject._rows.frame import make_frame
+from unproject._rows.polish import advantage
+from unproject._rows.separation import FAR, unmatched
 from unproject._verdict.list_choice import prefers_lists
-from unproject._verdict.polish import advantage
-from unproject._verdict.separation import FAR, unmatched
 
 _HIT_NATS = 3.0
 """What a match gains over a miss and a stray, apart from its closeness, when each has a rate near 10%."""

@@ -14,18 +14,21 @@ from operator import itemgetter
 import numpy as np
 from scipy.special import bdtrc
 
-from unproject._context import Deadline
-from unproject._design import Design
-from unproject._numbers import Numbers
-from unproject._numerics.frame import make_frame
+from unproject._model.context import Deadline
+from unproject._model.design import Design
+from unproject._model.evidence import Candidate
+from unproject._model.numbers import Numbers
+from unproject._model.observations import Recorded
+from unproject._model.problem import Problem
+from unproject._model.types import Bools, Floats
+from unproject._numerics.freedom import find_freedom
 from unproject._numerics.scaling import has_repeats, parallel_groups
-from unproject._problem import Problem
-from unproject._result import Candidate, Result, Status
-from unproject._types import Bools, Floats
-from unproject._verdict.complete import judge_complete
-from unproject._verdict.freedom import find_freedom
+from unproject._result.fields import Status
+from unproject._result.result import Result
+from unproject._rows.complete import judge_complete
+from unproject._rows.frame import make_frame
+from unproject._rows.separation import FAR, nearest_neighbours
 from unproject._verdict.list_choice import is_brittle
-from unproject._verdict.separation import FAR, nearest_neighbours
 
 _ALL_PAIRS = 6
 _MOST_AUDITED = 200
@@ -87,8 +90,10 @@ def _merge_repeats(problem: Problem, result: Result) -> Problem:
         values[place, : len(found)] = (weights * taken[views]).sum(axis=0)[found] / totals
         noise[place] = np.median(totals, axis=0) ** -0.5 if len(found) else noise[place]
     stated = noise if noise.min() > 1e-140 else None
-    merged = design.select(leaders, stated, design.bounds)
-    return Problem(merged, Numbers(values), len(result.points), k_stated=True)
+    merged = design.select(leaders).with_noise(stated)
+    return Problem(
+        design=merged, recorded=Recorded(numbers=Numbers(values)), k=len(result.points), k_stated=True
+    )
 
 
 def _often_missed(result: Result) -> Bools:
@@ -126,8 +131,12 @@ def _uncrossed(problem: Problem, result: Result, deadline: Deadline) -> Bools:
             sound[pair] &= design.d == 1
             continue
         stated = levels[rows] if levels.min() > 0 else None
-        two = problem.numbers.map(itemgetter((rows[:, None], places[rows])))
-        shared = design.select(rows, stated)
-        alone = judge_complete(make_frame(Problem(shared, two, 2)), Candidate(result.points[pair]), deadline)
+        two = problem.recorded.numbers.map(itemgetter((rows[:, None], places[rows])))
+        shared = replace(design.select(rows).with_noise(stated), bounds=None)
+        alone = judge_complete(
+            make_frame(Problem(design=shared, recorded=Recorded(numbers=two), k=2)),
+            Candidate(result.points[pair]),
+            deadline,
+        )
         sound[pair] &= alone.status == Status.SOLVED
     return sound

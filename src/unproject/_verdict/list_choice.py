@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from unproject._design import Design
+from unproject._model.design import Design
+from unproject._model.problem import Problem
+from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.freedom import bridged_blocks
 from unproject._numerics.scaling import scale_design
-from unproject._problem import Problem
-from unproject._types import Bools, Floats, Ints
-from unproject._verdict.freedom import bridged_blocks
 
 _MOST_DIMENSIONS, _MOST_VIEWS = 4, 16
 _CLEAN = 1e-6

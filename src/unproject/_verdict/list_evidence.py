@@ -10,15 +10,15 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import chdtri
 
-from unproject._numerics.tracking import exchange
-from unproject._numerics.tracking.assign import share
-from unproject._numerics.tracking.choose import SOLVED_DOUBT
-from unproject._numerics.tracking.fit import least_squares
-from unproject._numerics.tracking.grow import FINEST
-from unproject._numerics.tracking.model import SURE, estimate_noise, spare
-from unproject._numerics.tracking.pursuit import SIGNIFICANT, Findings
-from unproject._numerics.tracking.tracks import Tracks
-from unproject._types import Bools, Floats, Ints
+from unproject._lists import exchange
+from unproject._lists.assign import share
+from unproject._lists.choose import SOLVED_DOUBT
+from unproject._lists.fit import least_squares
+from unproject._lists.grow import FINEST
+from unproject._lists.model import SURE, estimate_noise, spare
+from unproject._lists.pursuit import SIGNIFICANT, Findings
+from unproject._lists.tracks import Tracks
+from unproject._model.types import Bools, Floats, Ints
 
 _DOUBT = 0.15
 """The odds of being elsewhere, or nowhere, that a reliable point may have. Nearly all have far less."""

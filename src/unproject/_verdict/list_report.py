@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from unproject._design import Design
-from unproject._numerics.tracking.choose import tolerance
-from unproject._numerics.tracking.pursuit import Findings
-from unproject._result import Attempt, Result, Status, Unexplained, lexicographic_order
-from unproject._types import Bools, Floats, Ints
-from unproject._verdict.freedom import find_freedom
+from unproject._lists.choose import tolerance
+from unproject._lists.pursuit import Findings
+from unproject._model.design import Design
+from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.freedom import find_freedom
+from unproject._result.fields import Attempt, Status, Unexplained
+from unproject._result.result import Result, lexicographic_order
 from unproject._verdict.list_evidence import Evidence, Reason, weigh
 
 _OUTCOMES = {

@@ -7,14 +7,16 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from unproject._context import Context
+from unproject._lists.choose import tolerance
+from unproject._lists.grow import FINEST
+from unproject._lists.pursuit import Findings, Found, finish, pack_of, resume, search
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem
+from unproject._model.types import Floats
 from unproject._numerics.scaling import has_repeats
-from unproject._numerics.tracking.choose import tolerance
-from unproject._numerics.tracking.grow import FINEST
-from unproject._numerics.tracking.pursuit import Findings, Found, finish, pack_of, resume, search
-from unproject._problem import Problem
-from unproject._result import Candidate, Conclusive, Result, Status, Unexplained, lexicographic_order
-from unproject._types import Floats
+from unproject._result.fields import Status, Unexplained
+from unproject._result.result import Conclusive, Result, lexicographic_order
 from unproject._verdict.list_audit import audit
 from unproject._verdict.list_choice import is_small
 from unproject._verdict.list_report import report

@@ -8,15 +8,16 @@ from dataclasses import replace
 import numpy as np
 import scipy.special
 
-from unproject._context import Context
-from unproject._design import Design
-from unproject._numerics.frame import make_frame
-from unproject._problem import Problem
-from unproject._result import Candidate, Conclusive, Result, Status
-from unproject._verdict.candidate import fit_candidate
-from unproject._verdict.complete import judge_complete
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem
+from unproject._result.fields import Status
+from unproject._result.result import Conclusive, Result
+from unproject._rows.candidate import fit_candidate
+from unproject._rows.complete import judge_complete
+from unproject._rows.frame import make_frame
+from unproject._rows.misfit import outlying_row
 from unproject._verdict.judge import judge, judge_as_lists
-from unproject._verdict.misfit import outlying_row
 
 _PRIOR_DOF = 3.0
 """Each row's noise is drawn towards the typical level as if by this many more values: Student's t."""
@@ -41,7 +42,7 @@ def _with_strays(problem: Problem, best: Result, context: Context) -> Result | N
     rows = np.flatnonzero(~found.unexplained.mask.any(axis=1))
     if not problem.design.d < len(rows) < problem.design.n:
         return None
-    alone = judge(problem.select(rows, len(found.points)), Candidate(found.points), context)
+    alone = judge(problem.select(rows).with_k(len(found.points)), Candidate(found.points), context)
     return found if alone.status == Status.SOLVED else None
 
 
@@ -60,8 +61,8 @@ def _with_row_noise(problem: Problem, best: Result, context: Context) -> Result 
         typical = np.median(squares) / scipy.special.chdtri(dof, 0.5) + frame.rounding**2
         variances = (_PRIOR_DOF * typical + squares) / (_PRIOR_DOF + dof)
         levels = np.sqrt(variances) / units
-        design = Design(problem.design.numbers, levels[:, None], problem.design.bounds, levels)
-        frame = make_frame(Problem(design, problem.numbers, k))
+        design = problem.design.with_noise(levels)
+        frame = make_frame(Problem(design=design, recorded=problem.recorded, k=k))
     result = judge_complete(frame, Candidate(points), context.deadline)
     # Huber's sandwich: weights taken from the residuals make them look smaller than they are.
     scatter = float(np.mean(squares / dof / variances**2))

@@ -20,7 +20,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from unproject import __version__
-from unproject._errors import InputError
+from unproject._model.errors import InputError
 from unproject.cli._terminal import BAD_INPUT, say
 
 COMMANDS = {
@@ -135,7 +135,7 @@ def _overview() -> _Parser:
 
 @contextmanager
 def _announcing_compilation() -> Iterator[None]:
-    from unproject._context import CLOCK
+    from unproject._model.context import CLOCK
 
     def announce() -> None:
         CLOCK.on_start = None

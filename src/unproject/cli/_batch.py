@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from unproject import __version__
-from unproject._batch import stream_many
-from unproject._batch.workers import share_out
-from unproject._context import CLOCK, Progress, count_jobs
-from unproject._display import counted
-from unproject._errors import InputError, import_extra
-from unproject._numbers import as_numbers
-from unproject._result import Status
+from unproject._api.batch import stream_many
+from unproject._api.batch.workers import share_out
+from unproject._model.context import CLOCK, Progress, count_jobs
+from unproject._model.errors import InputError, import_extra
+from unproject._model.numbers import as_numbers
+from unproject._result.fields import Status
+from unproject._result.text import counted
 from unproject.cli._report import Report
 from unproject.cli._terminal import DOUBTFUL, ProgressBar, say
 from unproject.io import Events, Measurements

@@ -7,7 +7,7 @@ import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
 
-from unproject._errors import InputError
+from unproject._model.errors import InputError
 from unproject.solvers import METHODS
 
 if TYPE_CHECKING:

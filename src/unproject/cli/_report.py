@@ -8,11 +8,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from unproject._errors import InputError
+from unproject._model.errors import InputError
 from unproject.cli._terminal import EXIT_STATUS, say
 
 if TYPE_CHECKING:
-    from unproject._result import Result
+    from unproject._result.result import Result
 
 
 class Report:
@@ -36,7 +36,7 @@ class Report:
 
     def deliver(self, result: Result, notes: Sequence[str] = (), *, echo: bool = True) -> int:
         """Write everything that was asked for. Without `echo`, standard output gets no CSV."""
-        from unproject._display import summary_text
+        from unproject._result.text import summary_text
         from unproject.io import json_line, result_record, write_result, write_whole
 
         options = self.options

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
-    from unproject._context import Progress
+    from unproject._model.context import Progress
 
 BAD_INPUT, FAILED, DOUBTFUL = 2, 3, 4
 EXIT_STATUS = {"solved": 0, "failed": FAILED, "ambiguous": DOUBTFUL, "partial": DOUBTFUL}

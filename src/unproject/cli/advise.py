@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 import unproject
-from unproject._errors import InputError
+from unproject._model.errors import InputError
 from unproject.cli import _options
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 import unproject
-from unproject._errors import InputError
+from unproject._model.errors import InputError
 from unproject.cli import _options
 from unproject.cli._report import Report
 from unproject.cli._terminal import ProgressBar
@@ -30,7 +30,7 @@ def _count(text: str) -> int | str:
 
 
 def run(options: Namespace) -> int:
-    from unproject._problem import read_k
+    from unproject._model.problem import read_k
     from unproject.io import Events, read_measurements
 
     if options.k is not None:

@@ -8,14 +8,14 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from unproject._errors import InputError
+from unproject._model.errors import InputError
 from unproject.cli import _options
 from unproject.cli._report import Report
 from unproject.cli._terminal import FAILED, ProgressBar, say
 
 if TYPE_CHECKING:
     from unproject._mixture import Mixture
-    from unproject._types import Floats
+    from unproject._model.types import Floats
 
 _LISTED = 12
 """Column names in one message."""
@@ -54,9 +54,9 @@ def run(options: Namespace) -> int:
     import numpy as np
     from threadpoolctl import threadpool_limits
 
-    from unproject._context import make_context
     from unproject._mixture import fit_mixture
     from unproject._mixture.summary import summarise
+    from unproject._model.context import make_context
     from unproject.io import read_columns
 
     kind = _check_outputs(options)
@@ -136,7 +136,7 @@ def _why_unused(name: str, cells: Any) -> str | None:
 def _numbers(columns: dict[str, Any], name: str, path: str) -> Floats:
     import numpy as np
 
-    from unproject._numbers import check_range
+    from unproject._model.numbers import check_range
     from unproject.io._cells import is_number, shown
 
     if name not in columns:

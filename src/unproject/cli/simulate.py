@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import unproject
-from unproject._errors import InputError
-from unproject._limits import MAX_DIGITS
+from unproject._model.errors import InputError
+from unproject._model.limits import MAX_DIGITS
 from unproject.cli import _options
 from unproject.cli._terminal import say
 
@@ -51,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from unproject._context import make_generator
+    from unproject._model.context import make_generator
     from unproject.datasets import DESIGNS
     from unproject.io import read_directions
     from unproject.io._simulations import write_archive, write_tables
@@ -83,7 +83,7 @@ def run(options: Namespace) -> int:
 
 def _check_output(options: Namespace, inputs: list[str]) -> bool:
     """Refuse what cannot be written. Returns whether the output is one archive."""
-    from unproject._numbers import as_count
+    from unproject._model.numbers import as_count
     from unproject.io import check_output
     from unproject.io._simulations import TABLES
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 import unproject
-from unproject._errors import InputError
+from unproject._model.errors import InputError
 from unproject.cli import _options
 from unproject.cli._report import Report
 

@@ -17,8 +17,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from unproject._errors import InputError
-from unproject._limits import memory_budget
+from unproject._model.errors import InputError
+from unproject._model.limits import memory_budget
 from unproject.io._cells import shown
 from unproject.io._source import check_readable, suffix
 

@@ -20,8 +20,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from unproject._errors import InputError
-from unproject._result import Result, Status
+from unproject._model.errors import InputError
+from unproject._result.fields import Status
+from unproject._result.result import Result
 from unproject.io._results import FORMAT_VERSION, coordinate_names, event_record, json_line
 from unproject.io._spelling import point_lines, text_cell
 from unproject.io._whole import check_output, keep_mode, write_whole

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from unproject._errors import InputError
-from unproject._numbers import as_numbers
+from unproject._model.errors import InputError
+from unproject._model.numbers import as_numbers
 from unproject.io._arrays import read_npy
 from unproject.io._cells import MISSING, complaint, is_number, resembles_number, shown
 from unproject.io._layout import INDEX_NAMES, numbers_columns

@@ -14,10 +14,10 @@ from operator import itemgetter
 
 import numpy as np
 
-from unproject._errors import InputError
-from unproject._limits import memory_budget
-from unproject._numbers import Numbers
-from unproject._types import Ints, Objects
+from unproject._model.errors import InputError
+from unproject._model.limits import memory_budget
+from unproject._model.numbers import Numbers
+from unproject._model.types import Ints, Objects
 from unproject.io._cells import label
 from unproject.io._layout import Layout
 from unproject.io._long import LongForm, number_labels

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from unproject._errors import InputError
-from unproject._limits import MAX_DIGITS
+from unproject._model.errors import InputError
+from unproject._model.limits import MAX_DIGITS
 from unproject.io._cells import MISSING, decimal_mark, is_number, resembles_number, shown
 
 KEYS = ("event", "view")

@@ -8,9 +8,9 @@ from itertools import pairwise, repeat
 
 import numpy as np
 
-from unproject._errors import InputError
-from unproject._numbers import Numbers
-from unproject._types import Ints, Objects
+from unproject._model.errors import InputError
+from unproject._model.numbers import Numbers
+from unproject._model.types import Ints, Objects
 from unproject.io._cells import label, shown
 from unproject.io._columns import in_named_order, is_numbered, number_columns, text_error
 from unproject.io._layout import KEYS

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from unproject._design import make_design
-from unproject._errors import InputError
-from unproject._numbers import Numbers, check_range
-from unproject._problem import make_problem
+from unproject._model.design import make_design
+from unproject._model.errors import InputError
+from unproject._model.numbers import Numbers, check_range
+from unproject._model.problem import make_problem
 from unproject.io._arrays import ARCHIVES, read_archive, read_npy, reading
 from unproject.io._cells import shown
 from unproject.io._columns import (

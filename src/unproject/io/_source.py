@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from unproject._errors import InputError
-from unproject._limits import MAX_POINTS
+from unproject._model.errors import InputError
+from unproject._model.limits import MAX_POINTS
 
 WORKBOOKS = (".xlsx", ".xlsm")
 BLOCK = 1 << 19

@@ -8,7 +8,7 @@ from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
-from unproject._result import Result
+from unproject._result.result import Result
 
 _ROUND_TRIP = 17
 """Significant digits that determine a float64."""

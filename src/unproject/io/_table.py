@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from unproject._errors import InputError
-from unproject._limits import MAX_MAGNITUDE, memory_budget
-from unproject._numbers import Numbers, to_float
-from unproject._types import Bools, Floats, Ints, Objects
+from unproject._model.errors import InputError
+from unproject._model.limits import MAX_MAGNITUDE, memory_budget
+from unproject._model.numbers import Numbers, to_float
+from unproject._model.types import Bools, Floats, Ints, Objects
 from unproject.io._cells import MISSING, complaint, plain_number, shown
 from unproject.io._layout import KEYS, Layout, find_layout, split_rows
 from unproject.io._source import Source, count

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from unproject._errors import InputError
+from unproject._model.errors import InputError
 
 PathLike = str | os.PathLike[str]
 

@@ -8,7 +8,7 @@ import zipfile
 from contextlib import closing
 from typing import Any
 
-from unproject._errors import InputError, import_extra
+from unproject._model.errors import InputError, import_extra
 from unproject.io._arrays import check_expansion, reading
 from unproject.io._cells import is_number, shown
 

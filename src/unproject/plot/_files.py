@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from unproject._errors import InputError, import_extra
+from unproject._model.errors import InputError, import_extra
+from unproject._result.figure import SIZE
 from unproject.io import check_output, write_whole
 
-SIZE = (10.5, 4.6)
-"""Inches, for two panels side by side."""
 _FORMATS = ("png", "svg", "pdf", "eps", "jpg", "jpeg")
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from unproject._errors import import_extra
-from unproject._types import Floats
-from unproject.plot._files import SIZE
+from unproject._model.errors import import_extra
+from unproject._model.types import Floats
+from unproject._result.figure import SIZE
 
 if TYPE_CHECKING:
     from unproject._mixture import Mixture

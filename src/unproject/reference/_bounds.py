@@ -9,9 +9,9 @@ from typing import Any
 import flint
 import numpy as np
 
-from unproject._errors import InputError
-from unproject._numbers import Numbers, as_count, as_numbers
-from unproject._types import Floats
+from unproject._model.errors import InputError
+from unproject._model.numbers import Numbers, as_count, as_numbers
+from unproject._model.types import Floats
 from unproject.reference._input import as_positive
 
 _MAX_BETA_BITS = 10**8

@@ -5,10 +5,10 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import Any
 
-from unproject._design import make_design
-from unproject._errors import InputError
-from unproject._numbers import Numbers
-from unproject._problem import make_problem
+from unproject._model.design import make_design
+from unproject._model.errors import InputError
+from unproject._model.numbers import Numbers
+from unproject._model.problem import make_problem
 
 
 def read_complete(directions: Any, values: Any) -> tuple[Numbers, Numbers]:

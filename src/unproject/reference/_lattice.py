@@ -15,11 +15,11 @@ from typing import Any
 import flint
 import numpy as np
 
-from unproject._context import make_generator
-from unproject._errors import InputError, RecoveryError
-from unproject._numbers import Numbers
-from unproject._result import lexicographic_order
-from unproject._types import Floats, Ints, Objects
+from unproject._model.context import make_generator
+from unproject._model.errors import InputError
+from unproject._model.numbers import Numbers
+from unproject._model.types import Floats, Ints, Objects
+from unproject._result.result import RecoveryError, lexicographic_order
 from unproject.reference._bounds import beta_bound, phase_beta_bound
 from unproject.reference._input import as_positive, read_complete
 

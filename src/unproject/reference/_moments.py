@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from unproject._context import make_context
-from unproject._errors import InputError, RecoveryError
-from unproject._limits import memory_budget
+from unproject._model.context import make_context
+from unproject._model.errors import InputError
+from unproject._model.limits import memory_budget
+from unproject._model.types import Floats
 from unproject._numerics.blas import serial_blas
 from unproject._numerics.moments import independent_points, whitened_moments
 from unproject._numerics.rowsum import Rows, is_plain
-from unproject._result import lexicographic_order
-from unproject._types import Floats
+from unproject._result.result import RecoveryError, lexicographic_order
 from unproject.reference._input import read_complete
 
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._numerics.alternation import alternate
-from unproject._numerics.frame import make_frame
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem, Shape
 from unproject._numerics.least_squares import independent_rows
-from unproject._problem import Problem, Shape
-from unproject._result import Candidate
+from unproject._rows.alternation import alternate
+from unproject._rows.frame import make_frame
 from unproject.solvers.base import NEEDS_COMPLETE, Assessment, Step, reach
 
 

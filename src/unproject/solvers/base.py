@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from unproject._context import Context
-from unproject._problem import Problem, Shape
-from unproject._result import Candidate
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem, Shape
 
 NEEDS_COMPLETE = "it needs scalar measurements with exactly k values each"
 

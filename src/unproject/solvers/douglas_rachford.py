@@ -13,15 +13,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._numerics.alternation import alternate, arrange
-from unproject._numerics.frame import Frame, make_frame
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem, Shape
+from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import inlined, kernel
 from unproject._numerics.least_squares import LeastSquares
 from unproject._numerics.scaling import rows_are_unequal
-from unproject._problem import Problem, Shape
-from unproject._result import Candidate
-from unproject._types import Floats, Ints
+from unproject._rows.alternation import alternate, arrange
+from unproject._rows.frame import Frame, make_frame
 from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
 
 _SORTING_STEPS = 5

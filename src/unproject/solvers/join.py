@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._numerics.cover import Pool
-from unproject._numerics.frame import make_frame
-from unproject._numerics.meeting import GATE, consistent_points, probes, split
-from unproject._problem import Problem, Shape
-from unproject._result import Candidate
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem, Shape
+from unproject._rows.cover import Pool
+from unproject._rows.frame import make_frame
+from unproject._rows.meeting import GATE, consistent_points, probes, split
 from unproject.solvers.base import Assessment, Step, refusal_of_search
 
 _PROBE_SECONDS = 8e-9

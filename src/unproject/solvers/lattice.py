@@ -16,13 +16,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._context import Context
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem, Shape
+from unproject._model.types import Floats, Ints, Objects
 from unproject._numerics import knapsack
-from unproject._numerics.equations import Equations
-from unproject._numerics.frame import Frame, make_frame
-from unproject._problem import Problem, Shape
-from unproject._result import Candidate
-from unproject._types import Floats, Ints, Objects
+from unproject._rows.equations import Equations
+from unproject._rows.frame import Frame, make_frame
 from unproject.solvers.base import Assessment, Step, refusal_of_search
 
 _MOST_SPARE = 80

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._numerics.frame import Frame, make_frame
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem, Shape
+from unproject._model.types import Floats
 from unproject._numerics.lifting import Lifting
 from unproject._numerics.moments import centred_points, too_many_points, whiten
-from unproject._problem import Problem, Shape
-from unproject._result import Candidate
-from unproject._types import Floats
+from unproject._rows.frame import Frame, make_frame
 from unproject.solvers.base import NEEDS_COMPLETE, Assessment, Step
 
 _FIRST_LOOK = 25

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._numerics.frame import make_frame
-from unproject._numerics.permutations import posterior
-from unproject._problem import Problem, Shape
-from unproject._result import Candidate
-from unproject._types import Floats
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem, Shape
+from unproject._model.types import Floats
+from unproject._rows.frame import make_frame
+from unproject._rows.permutations import posterior
 from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
 
 _SETTLED = 2e-3

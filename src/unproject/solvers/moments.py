@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._numerics.frame import make_frame
+from unproject._model.context import Context
+from unproject._model.evidence import Candidate
+from unproject._model.problem import Problem, Shape
 from unproject._numerics.moments import WEAKEST, centred_points, too_many_points, whitened_moments
 from unproject._numerics.rowsum import Rows
-from unproject._problem import Problem, Shape
-from unproject._result import Candidate
+from unproject._rows.frame import make_frame
 from unproject.solvers.base import NEEDS_COMPLETE, Assessment, Step
 
 

@@ -2,7 +2,7 @@
 
 It needs no complete rows, no k and no noise level, and takes vector views. Its cost is the number of ways to
 combine values until a point is fixed, about k**d for scalar views, so it suits few dimensions. The work is
-in `unproject._numerics.tracking`.
+in `unproject._lists`.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._context import Context
-from unproject._limits import MAX_SEARCH_DIMENSION
+from unproject._model.context import Context
+from unproject._model.limits import MAX_SEARCH_DIMENSION
+from unproject._model.problem import Problem, Shape
 from unproject._numerics.scaling import has_repeats, parallel_groups
-from unproject._problem import Problem, Shape
 from unproject.solvers.base import Assessment, Step
 
 _LEAST_SECONDS = 2e-3
@@ -51,7 +51,7 @@ class Search:
         return Assessment(seconds, 400.0 * k * n * r, chance)
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
-        from unproject._numerics.tracking.pursuit import Found, pack_of, search  # Planning loads no kernels.
+        from unproject._lists.pursuit import Found, pack_of, search  # Planning loads no kernels.
 
         # Repeats of a direction agree with any ghost, and would fill the beam with them.
         distinct = problem.derived(_without_repeats)
@@ -75,6 +75,4 @@ def _without_repeats(problem: Problem) -> Problem:
     fullest = np.argsort(-problem.counts, kind="stable")
     labels, first = np.unique(design.derived(parallel_groups)[0][fullest], return_index=True)
     rows = np.sort(fullest[first[labels >= 0]])
-    noise = None if design.noise is None else design.noise[rows]
-    fewer = design.select(rows, noise, design.bounds)
-    return Problem(fewer, problem.numbers.map(lambda array: array[rows]), problem.k, problem.k_stated)
+    return problem.select(rows)

@@ -1,0 +1,109 @@
+"""Many events that share their directions: on one core, on all of them, or on a Dask cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Mapping, Sized
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from unproject._api.batch.blocks import Job, cut_blocks, solve_block
+from unproject._api.batch.workers import share_out
+from unproject._model.context import Progress, make_context
+from unproject._model.design import make_design
+from unproject._model.errors import InputError
+from unproject._model.numbers import as_count
+from unproject._model.problem import read_k
+from unproject._planning.ranking import check_method
+from unproject._result.result import Result
+
+__all__ = ["recover_many", "stream_many"]
+
+
+def recover_many(
+    directions: Any,
+    events: Iterable[Any],
+    *,
+    k: int | str | None = None,
+    noise: Any = None,
+    bounds: Any = None,
+    method: str = "auto",
+    time_limit: float | None = 60,
+    rng: Any = 0,
+    n_jobs: int | None = None,
+    client: Any = None,
+    progress: Callable[[Progress], object] | None = None,
+) -> list[Result]:
+    """Recover the points of many events that were measured along the same directions.
+
+    Returns a result for each event, in order. An event that fails, or is malformed, gets its status and
+    never stops the rest. The answers do not depend on the workers. Other options are those of `recover`.
+
+    Parameters
+    ----------
+    events : iterable
+        Each entry is what `recover` takes as `values`.
+    time_limit : float or None
+        Seconds for each event.
+    n_jobs : int or None
+        Processes, counting this one; None uses the cores that this process may use. The others are started
+        only once the batch proves long enough to repay them.
+    client : dask.distributed.Client, optional
+        Do the work on this cluster instead.
+    """
+    options = {
+        "k": k,
+        "noise": noise,
+        "bounds": bounds,
+        "method": method,
+        "time_limit": time_limit,
+        "rng": rng,
+    }
+    return list(stream_many(directions, events, n_jobs=n_jobs, client=client, progress=progress, **options))
+
+
+def stream_many(
+    directions: Any,
+    events: Iterable[Any],
+    *,
+    k: int | str | None = None,
+    noise: Any = None,
+    bounds: Any = None,
+    method: str = "auto",
+    time_limit: float | None = 60,
+    rng: Any = 0,
+    n_jobs: int | None = None,
+    client: Any = None,
+    progress: Callable[[Progress], object] | None = None,
+    first_event: int = 0,
+) -> Generator[Result, None, None]:
+    """`recover_many` as a generator, which holds only a few blocks of events at a time.
+
+    `first_event` is the number of the first event given, so that a run that resumes draws the same seeds.
+    An event that is an `InputError` becomes an "invalid" result with its message.
+    """
+    context = make_context(rng, time_limit, n_jobs, progress)
+    design, method = make_design(directions, noise, bounds), check_method(method)
+    if k is not None:
+        read_k(k)
+    if (
+        isinstance(events, str | bytes | Mapping)
+        or not isinstance(events, Iterable)
+        or getattr(events, "ndim", 1) == 0
+    ):
+        raise InputError(f"events must be a list or other iterable of values, not {type(events).__name__}")
+    if client is not None and not (hasattr(client, "submit") and hasattr(client, "nthreads")):
+        raise InputError(f"client must be a dask.distributed.Client, not {client!r:.40}")
+    job = Job(design, k, method, context.deadline.seconds, int(context.rng.integers(2**63)))
+    blocks = cut_blocks(job, events, as_count(first_event, "first_event", least=0))
+    total = len(events) if isinstance(events, Sized) else None
+
+    def results() -> Generator[Result, None, None]:
+        done = 0
+        with closing(share_out(partial(solve_block, job), blocks, context.n_jobs, client)) as run:
+            for outcome in run:
+                yield from outcome.results(design)
+                done += outcome.count
+                context.report("events", done, total)
+
+    return results()

@@ -1,0 +1,143 @@
+"""The front door: validate once, plan, run the solvers, and return what the verdict allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from unproject._api.advise import what_next
+from unproject._api.tall import as_tall, solve_tall
+from unproject._model.context import Context, Progress, TimeUpError, make_context
+from unproject._model.design import make_design
+from unproject._model.errors import InputError
+from unproject._model.numbers import as_numbers
+from unproject._model.problem import Problem, make_problem
+from unproject._model.types import Floats
+from unproject._numerics.blas import serial_blas
+from unproject._planning.effort import search
+from unproject._planning.ranking import Planned, check_method, plan_problem, shape_of, with_evident_k
+from unproject._planning.schedule import Schedule
+from unproject._result.fields import Status
+from unproject._result.result import RecoveryError, Result, lexicographic_order, no_points
+from unproject._rows.frame import make_frame
+from unproject._rows.misfit import means_misfit
+from unproject._verdict.judge import hold_to, judge_unmoved, judged_whole
+
+
+def recover(
+    directions: Any,
+    values: Any,
+    *,
+    k: int | str | None = None,
+    noise: Any = None,
+    bounds: Any = None,
+    method: str = "auto",
+    time_limit: float | None = 60,
+    rng: Any = 0,
+    n_jobs: int | None = None,
+    strict: bool = True,
+    progress: Callable[[Progress], object] | None = None,
+) -> Result:
+    """Recover points from their unordered projections.
+
+    Parameters
+    ----------
+    directions : (n, d), or (n, r, d) for vector views
+    values : (n, k), (n, k, r), or a list of n arrays of any lengths
+        Each measurement's values in any order; NaN pads short rows. Every digit given is kept.
+    k : int, "auto" or None
+        The number of points. None takes the rows' common length, or estimates it if they differ.
+    noise : float, (n,), (n, r) or None
+        The standard deviation of the values. None estimates it.
+    bounds : (low, high) or None
+        A box that the points are known to lie in.
+    method : str
+        "auto", or the name of one solver. The answer is polished and verified in the same way.
+    time_limit : float or None
+        Seconds for the whole call, not counting the compilation of kernels on first use.
+    rng : anything that `numpy.random.default_rng` takes
+    n_jobs : int or None
+        Threads; None uses the cores that this process may use. The answer does not depend on it.
+    strict : bool
+        Raise `RecoveryError`, which carries the result, unless the status is "solved".
+    progress : callable or None
+        Called now and then with an object that has `task`, `done` and `total`.
+    """
+    context = make_context(rng, time_limit, n_jobs, progress)
+    method = check_method(method)
+    if getattr(values, "size", None) == 0:
+        raise InputError(f"values is empty: its shape is {values.shape}")
+    if tall := as_tall(directions, values, k, noise, bounds):
+        return insist(solve_tall(tall, context, method, solve), strict)
+    problem = make_problem(make_design(directions, noise, bounds), values, k)
+    return insist(solve(problem, context, method), strict)
+
+
+def insist(result: Result, strict: bool) -> Result:
+    if strict and result.status != Status.SOLVED:
+        raise RecoveryError(f"{result.status}: {result.message}", result)
+    return result
+
+
+def verify(directions: Any, values: Any, points: Any, noise: Any = None, *, bounds: Any = None) -> Result:
+    """Judge points, wherever they came from. The result holds them unmoved, in lexicographic order."""
+    context = make_context()
+    if tall := as_tall(directions, values, None, noise, bounds):
+        given = _read_points(points, tall.directions.shape[1])
+        result = hold_to(solve_tall(tall, replace(context, start=given), "auto", solve), given)
+        return replace(result, method="given")
+    problem = make_problem(make_design(directions, noise, bounds), values)
+    with serial_blas():
+        result = judge_unmoved(problem, _read_points(points, problem.design.d), context)
+    return replace(result, method="given", problem=problem.bare())
+
+
+def _read_points(points: Any, d: int) -> Floats:
+    given = as_numbers(points, "points").floats
+    if given.shape[-1:] != (d,) or given.ndim > 2 or not given.size:
+        raise InputError(f"points must have shape (k, {d}) to go with the directions, not {given.shape}")
+    given = given.reshape(-1, d)
+    return given[lexicographic_order(given)]
+
+
+def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
+    """`recover` for a validated problem. Whatever the outcome, it returns a result."""
+    if not problem.counts.any():
+        return replace(_nothing(problem, "There are no values."), problem=problem)
+    with serial_blas():
+        problem = with_evident_k(problem)
+        planned = plan_problem(problem, method)
+        schedule = Schedule(problem, [pair for pair in planned if not pair[0].refusal], context)
+        timed_out = False
+        try:
+            search(schedule, "alternating" if method == "auto" else method)
+        except TimeUpError:
+            timed_out = True
+        result = schedule.best or _nothing(problem, _why_nothing(schedule, planned, timed_out))
+        if result.status in (Status.FAILED, Status.PARTIAL) and judged_whole(problem):
+            if reason := means_misfit(problem.derived(make_frame)):
+                result = replace(result, message=reason)
+            else:
+                result = replace(
+                    result, message=f"{result.message} {what_next(shape_of(problem), timed_out)}"
+                )
+    return replace(
+        result,
+        attempts=schedule.attempts(),
+        timed_out=timed_out,
+        views=problem.design.views,
+        problem=problem.bare(),
+    )
+
+
+def _why_nothing(schedule: Schedule, planned: list[tuple[Planned, Problem]], timed_out: bool) -> str:
+    if timed_out:
+        return "The time limit came before any points that fit."
+    if len(planned) == 1 and (entry := planned[0][0]).refusal:
+        return f'Method "{entry.method}" cannot apply: {entry.refusal}.'
+    return "No points were found that fit." if schedule.entries else "No method can reach this problem."
+
+
+def _nothing(problem: Problem, message: str) -> Result:
+    return no_points(problem.present, problem.design.d, message)

@@ -1,0 +1,1 @@
+"""How points become values. `base` has what every kind of view provides, and each kind has a module."""

@@ -1,0 +1,138 @@
+"""Freedom that the directions leave whatever the values: unseen coordinates, and independent blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from unproject._model.design import Design
+from unproject._model.types import Floats
+from unproject._numerics.least_squares import independent_rows
+from unproject._numerics.scaling import Scaling, rows_are_unequal, scale_design
+
+_SAMPLES = 12
+"""Of three fifths of the views. One of them leaves out any two vital views nine times in ten."""
+_UNCOUPLED = 1e-10
+"""A coefficient below this, between directions of unit length, is rounding error."""
+
+
+@dataclass(frozen=True)
+class Freedom:
+    reason: str
+    alternative: Floats
+    """Other points with the same projections."""
+
+
+def find_freedom(design: Design, points: Floats, tolerance: float | Floats) -> Freedom | None:
+    """Other points that the directions cannot tell from these, further away than `tolerance`."""
+    scaling = design.derived(_scaling)
+    if len(scaling.fit.free):
+        unseen = scaling.fit.free[0] * scaling.units
+        size = max(float(np.abs(points).max(initial=0)), float(np.max(tolerance))) or 1.0
+        reason = (
+            f"The directions span only {scaling.fit.rank} of the {design.d} dimensions. "
+            "Add directions that see the rest."
+        )
+        return Freedom(reason, points + unseen * (size / np.abs(unseen).max()))
+    alternative = exchange_blocks(design, points, tolerance, _UNCOUPLED)
+    if alternative is None:
+        return None
+    cause = (
+        f"There are only {design.d} distinct directions, and then every matching of their values fits."
+        if len(design.derived(_blocks, _UNCOUPLED)) == design.d
+        else "The directions split into groups that see separate coordinates, which pair up in any way."
+    )
+    return Freedom(f"{cause} Add a direction that mixes all the coordinates.", alternative)
+
+
+def exchange_blocks(
+    design: Design, points: Floats, tolerance: float | Floats, coupling: float
+) -> Floats | None:
+    """Let two points trade their parts in one block of coordinates tied to the rest below `coupling`."""
+    blocks = design.derived(_blocks, coupling)
+    if len(blocks) < 2 or len(points) < 2:
+        return None
+    for seen, moves in blocks:
+        # If any two points differ both inside the block and outside it, one of these pairs does.
+        inside = points @ seen.T @ moves.T
+        parts = (inside, points - inside)
+        anchors = {0, *(int(np.argmax(np.abs(part - part[0]).sum(axis=1))) for part in parts)}
+        for a in anchors:
+            differ = [(np.abs(part - part[a]) > tolerance).any(axis=1) for part in parts]
+            for b in np.flatnonzero(differ[0] & differ[1])[:1]:
+                return _traded(points, inside, a, int(b))
+    return None
+
+
+def bridged_blocks(design: Design) -> list[tuple[Floats, Floats]]:
+    """Blocks of coordinates that only a few views tie to the rest, in the form that `_blocks` gives."""
+    rows, size = design.derived(_scaling).fit.matrix, max(design.d + 2, 3 * design.n // 5)
+    if design.n <= size or (
+        _one_row_ties_all(rows, _UNCOUPLED) and _one_row_ties_all(rows[::-1], _UNCOUPLED)
+    ):
+        return []
+    rng = np.random.default_rng(0)
+    samples = (design.select(rng.choice(design.n, size, replace=False)) for _ in range(_SAMPLES))
+    return max((_blocks(sample, _UNCOUPLED) for sample in samples), key=len)
+
+
+def bridged_exchanges(design: Design, points: Floats, gate: Floats) -> Iterator[Floats]:
+    """Trades of a bridged block between two points that move no scalar value beyond its row's gate."""
+    blocks = design.derived(bridged_blocks)
+    for seen, moves in blocks if len(blocks) > 1 else ():
+        inside = points @ seen.T @ moves.T
+        parts = [design.directions[:, 0] @ part.T / gate[:, None] for part in (inside, points - inside)]
+        # Only the rows that see both parts can tell, and they cannot if either part is about equal.
+        bridges = np.minimum(*(np.ptp(part, axis=1) for part in parts)) > 0.01
+        for a in range(len(points)):
+            shifts = np.minimum(*(np.abs(part[bridges, :a] - part[bridges, a, None]) for part in parts))
+            for b in np.flatnonzero((shifts < 1).all(axis=0)):
+                yield _traded(points, inside, a, int(b))
+
+
+def _traded(points: Floats, inside: Floats, a: int, b: int) -> Floats:
+    traded = points.copy()
+    traded[[a, b]] += inside[[b, a]] - inside[[a, b]]
+    return traded
+
+
+def _scaling(design: Design) -> Scaling:
+    return design.derived(scale_design, design.derived(rows_are_unequal))
+
+
+def _one_row_ties_all(matrix: Floats, coupling: float) -> bool:
+    """The usual case, and quick to see: row d + 1 takes all of the first d to express."""
+    d = matrix.shape[1]
+    if len(matrix) <= d:
+        return False
+    factors, _, coefficients, singular = lapack.dgesv(matrix[:d].T, matrix[d])
+    pivots, sizes = np.abs(np.diag(factors)), np.abs(coefficients)
+    steady = not singular and pivots.min() > 1e-4 * pivots.max()
+    return bool(steady and sizes.min() > 1000 * coupling * max(sizes.max(), 1))
+
+
+def _blocks(design: Design, coupling: float) -> list[tuple[Floats, Floats]]:
+    """For each independent block, a basis of its directions and the matching columns of the inverse."""
+    scaling = design.derived(_scaling)
+    if scaling.fit.rank < design.d or _one_row_ties_all(scaling.fit.matrix, coupling):
+        return []
+    lengths = np.maximum(np.linalg.norm(scaling.fit.matrix, axis=1), 1e-300)
+    rows = scaling.fit.matrix / lengths[:, None]
+    basis = independent_rows(rows)
+    inverse = np.linalg.inv(rows[basis])
+    # A view ties together all the basis directions that it takes to express it.
+    sizes = np.abs(rows @ inverse)
+    uses = (sizes > coupling * np.maximum(sizes.max(axis=1, keepdims=True), 1)).reshape(
+        design.n, design.r, -1
+    )
+    ties = uses.any(axis=1)
+    if ties.all(axis=1).any():
+        return []
+    from scipy.sparse.csgraph import connected_components  # Slow to import, and seldom needed.
+
+    count, labels = connected_components(ties.T.astype(np.float32) @ ties, directed=False)
+    seen, moves = rows[basis] / scaling.units, inverse * scaling.units[:, None]
+    return [(seen[labels == block], moves[:, labels == block]) for block in range(count)]

@@ -1,0 +1,148 @@
+"""Complete scalar data in the well-scaled coordinates that solvers and the verdict work in."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from unproject._model.numbers import Numbers
+from unproject._model.problem import Problem, Shape
+from unproject._model.types import Floats, Ints
+from unproject._numerics.chance import f_quantile
+from unproject._numerics.least_squares import EPSILON
+from unproject._numerics.scaling import Scaling, distinct_rows, rows_are_unequal, scale_design
+
+CLEAN = 16.0
+"""A misfit within this factor of the rounding of one float64 is no sign of noise."""
+
+
+class Frame:
+    """A complete scalar problem, weighted, with each row sorted and the centroid taken out.
+
+    A set of points is held as `offsets`, shape (d, k): `directions @ offsets` should match `values`
+    up to the order within each row.
+    """
+
+    def __init__(self, problem: Problem, scaling: Scaling) -> None:
+        self.problem, self.scaling, self.fit = problem, scaling, scaling.fit
+        self.directions: Floats = scaling.fit.matrix
+        self.n, self.d = self.directions.shape
+        self.k: int = int(problem.counts[0])
+        given = problem.values[:, :, 0]
+        self.order: Ints = np.argsort(given, axis=1, kind="stable")[:, : self.k]
+        """Where each sorted value stands in the caller's row."""
+        weighted = np.take_along_axis(given, self.order, axis=1) * scaling.weights[:, None]
+        means = weighted.mean(axis=1)
+        self.values: Floats = weighted - means[:, None]
+        """Shape (n, k): each row ascends and sums to zero."""
+        self.centroid: Floats = self.fit.solve(means)
+        self.centroid += self.fit.solve(means - self.directions @ self.centroid)
+        self.mean_misfit: Floats = self.fit.misfit(means - self.directions @ self.centroid)
+        """What the centroid leaves of the row means. It is noise alone, whatever the labels."""
+        self.spread: float = _rms(self.values) * math.sqrt(self.k / max(self.k - 1, 1))
+        self.magnitude: float = max(_rms(weighted), float(np.linalg.norm(self.centroid)))
+        self.rounding: float = max(EPSILON * self.magnitude, 1e-140)
+        """The misfit that float64 arithmetic alone leaves."""
+        self.noise_dof: int = self.fit.spare if _rms(means) > 4 * self.rounding else 0
+        """Samples of the noise in the row means: none if the rows came centred, as magnitudes do."""
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        """The caller's values with all their digits, sorted but neither weighted nor centred."""
+        return self.problem.numbers.map(lambda array: np.take_along_axis(array[:, :, 0], self.order, axis=1))
+
+    @property
+    def distinct(self) -> Ints:
+        return self.problem.design.derived(distinct_rows)
+
+    @property
+    def clean(self) -> bool:
+        """Whether nothing known before solving shows noise beyond float64's."""
+        return self.noise <= CLEAN * self.rounding
+
+    @property
+    def stated_noise(self) -> float | None:
+        noise = self.problem.design.noise
+        return None if noise is None else float(noise.min())
+
+    @cached_property
+    def mean_noise(self) -> float:
+        """The noise level that the row means show; zero if they cannot show any."""
+        squares = float(self.mean_misfit @ self.mean_misfit)
+        return math.sqrt(self.k * squares / self.noise_dof) if self.noise_dof else 0.0
+
+    @cached_property
+    def noise(self) -> float:
+        """The best guess at the noise before any point is found; never below float64's rounding."""
+        shown = self.mean_noise if self.noise_dof else self.written_noise
+        return max(shown if self.stated_noise is None else self.stated_noise, self.rounding)
+
+    @cached_property
+    def written_noise(self) -> float:
+        """The rounding that the values' last digits imply, if they are float32 or short decimals; else zero.
+
+        It matters when the row means cannot show the noise. Such values may also be exact.
+        """
+        sample = self.problem.values[:: max(self.n // 50, 1), :50].ravel()
+        sample, weight = sample[np.abs(sample) > 0], float(self.scaling.weights.mean())
+        if not sample.size:
+            return 0.0
+        # Steps from a hundredth of the largest value down to where float64's own rounding would show.
+        steps = 10.0 ** (math.floor(math.log10(np.abs(sample).max())) - np.arange(2, 12))
+        multiples = sample / steps[:, None]
+        fits = np.abs(multiples - np.rint(multiples)).max(axis=1) < 1e-3
+        if fits[-1] and not fits[0]:
+            return float(steps[fits.argmax()]) * weight / math.sqrt(12)
+        return self.magnitude * 2.0**-25 if 20 <= self.problem.numbers.written_bits <= 24 else 0.0
+
+    @cached_property
+    def most_noise(self) -> float:
+        """A level that the true points' residual is unlikely to pass; infinite if nothing tells."""
+        if self.stated_noise is not None:
+            return self.noise * (1.25 + 4 / math.sqrt(max(self.fit.spare, 1) * self.k))
+        if not self.noise_dof:
+            return math.inf
+        return self.noise * math.sqrt(f_quantile(self.fit.spare * max(self.k - 1, 1), self.noise_dof)) * 1.03
+
+    @cached_property
+    def shape(self) -> Shape:
+        bits = math.log2(max(self.spread, self.noise) / self.noise)
+        if self.clean:
+            # Float64 cannot see how clean such data is. The values may be exact, however few their digits.
+            written = self.problem.numbers.written_bits
+            bits = math.inf if written > 64 or written < 48 else bits + 1
+        k = self.k if self.spread > CLEAN * self.rounding else 1  # Copies of one point need no search.
+        return Shape(d=self.fit.rank, k=k, n=len(self.distinct), bits=bits)
+
+    def points(self, offsets: Floats) -> Floats:
+        """The caller's points, shape (k, d), for the given offsets."""
+        return (offsets.T + self.centroid) * self.scaling.units
+
+    def offsets(self, points: Floats) -> Floats:
+        return np.ascontiguousarray((points / self.scaling.units - self.centroid).T)
+
+
+def make_frame(problem: Problem) -> Frame:
+    """The frame of a complete problem. Ask for it as `problem.derived(make_frame)`."""
+    design = problem.design
+    plain = Frame(problem, design.derived(scale_design, False))
+    if not design.derived(rows_are_unequal):
+        return plain
+    scaled = Frame(problem, design.derived(scale_design, True))
+    if plain.noise_dof < 3 or scaled.fit.rank != plain.fit.rank or scaled.clean:
+        return scaled
+    return min(plain, scaled, key=_noise_model_cost)
+
+
+def _noise_model_cost(frame: Frame) -> float:
+    """Minus the restricted log-likelihood of the row means under this frame's weights."""
+    singular = scipy.linalg.svdvals(frame.fit.inverse * frame.scaling.units[:, None])
+    volume = np.log(np.maximum(singular, 1e-300)).sum() + np.log(frame.scaling.weights).sum()
+    return float(frame.noise_dof * math.log(frame.noise) - volume)
+
+
+def _rms(array: Floats) -> float:
+    return float(np.linalg.norm(array)) / math.sqrt(array.size)

@@ -1,0 +1,71 @@
+"""The odds that a fit is real against the odds that values with no points behind them fit as well.
+
+For clean data this is minus the log of the expected number of chance fits. Under noise the same Bayes factor
+sums over labellings, so one formula serves both.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from unproject._model.types import Floats, Ints
+from unproject._numerics.chance import ODDS, labellings
+from unproject._rows.frame import CLEAN, Frame
+from unproject._rows.permutations import posterior
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A fit with each value given to one point. All arrays have shape (n, k)."""
+
+    values: Floats
+    residual: Floats
+    """Kept apart from the values, as it may be near their last digit."""
+    sharpening: float = 0.0
+    """The log of the factor by which exact arithmetic shows the residual to be smaller still."""
+
+    @property
+    def predicted(self) -> Floats:
+        return self.values - self.residual
+
+
+def log_odds(frame: Frame, rows: Ints, fit: Labelled, groups: Ints, noise: Floats) -> Floats:
+    """The log odds, from the given rows, for each group of points. `noise` has one level a group."""
+    (count, size), n, d = groups.shape, len(rows), frame.fit.rank
+    values, residual = (
+        _centred(array[rows][:, groups].transpose(1, 0, 2)) / noise[:, None, None]
+        for array in (fit.values, fit.residual)
+    )
+    predicted = values - residual
+    signal = (predicted**2).sum(axis=(1, 2)) / (d * (size - 1))
+    describing = d * (size - 1) / 2 * (np.log1p(signal) + 1) + labellings(n, size)
+    chance = _chance_fit((values**2).sum(axis=2), size - 1, frame.fit.squared_lengths[rows])
+    rest = (n - d) * (size - 1) * fit.sharpening - describing - chance
+    # The given labelling alone is a lower bound, and often enough.
+    likelihood = -(residual**2).sum(axis=(1, 2)) / 2
+    if np.any(likelihood + rest < ODDS) and noise.min() > CLEAN * frame.rounding:
+        ascending = np.sort(values, axis=2).reshape(-1, size)
+        likelihood = (
+            posterior(predicted.reshape(-1, size), ascending, 1.0).log_weight.reshape(count, n).sum(axis=1)
+        )
+    return np.asarray(likelihood + rest)
+
+
+def _centred(array: Floats) -> Floats:
+    return np.asarray(array - array.mean(axis=2, keepdims=True))
+
+
+def _chance_fit(squares: Floats, dof: int, lengths: Floats) -> Floats:
+    """The log-likelihood of independent Gaussian values, under the best of three laws for a row's spread."""
+    variance = squares / dof
+    pooled = variance.mean(axis=1, keepdims=True)
+    by_length = 1 + np.maximum(pooled - 1, 0) * lengths / lengths.mean()
+    laws = ((pooled, 0.0), (by_length, 0.0), (variance, 1 + math.log(dof) / 2))
+    fits = []
+    for law, price in laws:
+        law = np.maximum(law, 1.0)
+        fits.append(-(dof / 2 * (np.log(law) + variance / law) + price).sum(axis=1))
+    return np.asarray(np.max(fits, axis=0))
