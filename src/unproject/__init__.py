@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from unproject._api.advise import advise as advise
     from unproject._api.batch import recover_many as recover_many
     from unproject._api.phase import recover_phase as recover_phase
+    from unproject._api.recover import plan as plan
     from unproject._api.recover import recover as recover
     from unproject._api.recover import verify as verify
     from unproject._api.subset_sum import subset_sum as subset_sum
     from unproject._model.errors import InputError as InputError
     from unproject._model.observations import Observations as Observations
     from unproject._model.views.projections import Projections as Projections
-    from unproject._planning.ranking import plan as plan
     from unproject._result.fields import Status as Status
     from unproject._result.result import RecoveryError as RecoveryError
     from unproject._result.result import Result as Result
@@ -35,7 +35,7 @@ _HOMES = {
     "Status": "_result.fields",
     "advise": "_api.advise",
     "matching_error": "datasets",
-    "plan": "_planning.ranking",
+    "plan": "_api.recover",
     "recover": "_api.recover",
     "recover_many": "_api.batch",
     "recover_phase": "_api.phase",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,14 +11,7 @@ from unproject._model.errors import InputError
 from unproject._model.limits import MAX_DIMENSION, MAX_POINTS
 from unproject._model.numbers import as_count, as_numbers
 from unproject._model.problem import Shape
-from unproject._numerics.chance import ODDS, expected_evidence
-from unproject._planning.ranking import Planned, rank_solvers
-
-_LIKELY = 0.9
-_AFFORDABLE = 30.0
-"""Modelled seconds: half of the default time limit."""
-_MOST_MEASUREMENTS = 10**9
-_MOST_BITS = 300_000
+from unproject._planning.advice import MOST_BITS, MOST_MEASUREMENTS, least, solver_for
 
 
 @dataclass(frozen=True)
@@ -62,7 +54,7 @@ def advise(
     if level.ndim or level < 0:
         raise InputError("noise must be one number, zero or more")
     # Arithmetic on the way to the file typically costs the last bit.
-    usable, ghosts, spread = as_count(bits, "bits", most=_MOST_BITS) - 1.0, None, 1.0
+    usable, ghosts, spread = as_count(bits, "bits", most=MOST_BITS) - 1.0, None, 1.0
     if directions is not None:
         from unproject._numerics.ghosts import expected_ghosts
 
@@ -79,47 +71,7 @@ def advise(
         usable = min(usable, math.log2(1 + (spread / float(level)) ** 2) / 2)
     fewest = d if k == 1 else 1 if d == 1 else d + 1
     shape = Shape(d, k, fewest, usable)
-    n = _least(lambda n: _solver_for(replace(shape, n=n)) is not None, fewest, _MOST_MEASUREMENTS)
-    solver = None if n is None else _solver_for(replace(shape, n=n))
+    n = least(lambda n: solver_for(replace(shape, n=n)) is not None, fewest, MOST_MEASUREMENTS)
+    solver = None if n is None else solver_for(replace(shape, n=n))
     method, seconds = (solver.method, solver.seconds) if solver else (None, None)
     return Advice(n, method, seconds, fewest, 2 * d - 1 if k == 2 else None, ghosts)
-
-
-def what_next(shape: Shape, timed_out: bool) -> str:
-    """A sentence on what would bring an unsolved problem within reach."""
-    if _solver_for(shape) is not None:
-        remedy = "a longer time limit" if timed_out else "another seed"
-        more = shape.n // 2 + 1
-        return f"Typical data of this shape is within reach: try {remedy}, or {more} more measurements."
-    n = _least(lambda n: _solver_for(replace(shape, n=n)) is not None, shape.n + 1, _MOST_MEASUREMENTS)
-    remedies = [] if n is None else [f"about {n - shape.n} more measurement{'s' * (n > shape.n + 1)}"]
-    if math.isfinite(shape.bits):
-        bits = _least(
-            lambda b: _solver_for(replace(shape, bits=b)) is not None, int(shape.bits) + 1, _MOST_BITS
-        )
-        if bits is not None:
-            digits = math.ceil((bits - shape.bits) * math.log10(2))
-            remedies.append(f"about {digits} more digit{'s' * (digits > 1)} in each value")
-    return f"It needs {', or '.join(remedies) or 'more measurements and less noise'}."
-
-
-def _solver_for(shape: Shape) -> Planned | None:
-    """The solver that would very likely find the points, and have them accepted, in good time."""
-    if shape.k > 1 and shape.d > 1 and expected_evidence(shape) < 2 * ODDS:
-        return None
-    entries = (entry for entry in rank_solvers(shape) if not entry.refusal and entry.chance >= _LIKELY)
-    # Reading the data is paid for anyway, so large data may take longer.
-    return next((entry for entry in entries if entry.seconds <= _AFFORDABLE + 1e-6 * shape.n * shape.d), None)
-
-
-def _least(enough: Callable[[int], bool], low: int, most: int) -> int | None:
-    """The least number from `low` that is enough, by doubling the step and then bisecting."""
-    step = 1
-    while not enough(high := low + step - 1):
-        if high > most:
-            return None
-        low, step = high + 1, 2 * step
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if enough(middle) else (middle + 1, high)
-    return high

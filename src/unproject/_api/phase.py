@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from unproject._api.recover import insist, solve
+from unproject._api.recover import insist
 from unproject._model.context import Progress, make_context
 from unproject._model.design import Design, make_design
 from unproject._model.errors import InputError
@@ -19,6 +19,7 @@ from unproject._model.observations import Recorded
 from unproject._model.problem import Problem
 from unproject._model.types import Floats
 from unproject._planning.ranking import check_method
+from unproject._planning.solve import solve
 from unproject._result.fields import Status, Unexplained
 from unproject._result.result import Result
 

@@ -6,23 +6,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from unproject._api.advise import what_next
 from unproject._api.tall import as_tall, solve_tall
-from unproject._model.context import Context, Progress, TimeUpError, make_context
+from unproject._model.context import Progress, make_context
 from unproject._model.design import make_design
 from unproject._model.errors import InputError
 from unproject._model.numbers import as_numbers
-from unproject._model.problem import Problem, make_problem
+from unproject._model.problem import make_problem
 from unproject._model.types import Floats
 from unproject._numerics.blas import serial_blas
-from unproject._planning.effort import search
-from unproject._planning.ranking import Planned, check_method, plan_problem, shape_of, with_evident_k
-from unproject._planning.schedule import Schedule
+from unproject._planning.ranking import Planned, check_method, plan_problem, with_evident_k
+from unproject._planning.solve import solve
 from unproject._result.fields import Status
-from unproject._result.result import RecoveryError, Result, lexicographic_order, no_points
-from unproject._rows.frame import make_frame
-from unproject._rows.misfit import means_misfit
-from unproject._verdict.judge import hold_to, judge_unmoved, judged_whole
+from unproject._result.result import RecoveryError, Result, lexicographic_order
+from unproject._verdict.judge import hold_to, judge_unmoved
 
 
 def recover(
@@ -69,7 +65,7 @@ def recover(
     if getattr(values, "size", None) == 0:
         raise InputError(f"values is empty: its shape is {values.shape}")
     if tall := as_tall(directions, values, k, noise, bounds):
-        return insist(solve_tall(tall, context, method, solve), strict)
+        return insist(solve_tall(tall, context, method), strict)
     problem = make_problem(make_design(directions, noise, bounds), values, k)
     return insist(solve(problem, context, method), strict)
 
@@ -85,7 +81,7 @@ def verify(directions: Any, values: Any, points: Any, noise: Any = None, *, boun
     context = make_context()
     if tall := as_tall(directions, values, None, noise, bounds):
         given = _read_points(points, tall.directions.shape[1])
-        result = hold_to(solve_tall(tall, replace(context, start=given), "auto", solve), given)
+        result = hold_to(solve_tall(tall, replace(context, start=given), "auto"), given)
         return replace(result, method="given")
     problem = make_problem(make_design(directions, noise, bounds), values)
     with serial_blas():
@@ -101,43 +97,16 @@ def _read_points(points: Any, d: int) -> Floats:
     return given[lexicographic_order(given)]
 
 
-def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
-    """`recover` for a validated problem. Whatever the outcome, it returns a result."""
-    if not problem.counts.any():
-        return replace(_nothing(problem, "There are no values."), problem=problem)
+def plan(
+    directions: Any,
+    values: Any,
+    *,
+    k: int | str | None = None,
+    noise: Any = None,
+    bounds: Any = None,
+    method: str = "auto",
+) -> list[Planned]:
+    """The solvers that `recover` would try, in order, followed by those it would not, with the reason."""
+    problem = make_problem(make_design(directions, noise, bounds), values, k)
     with serial_blas():
-        problem = with_evident_k(problem)
-        planned = plan_problem(problem, method)
-        schedule = Schedule(problem, [pair for pair in planned if not pair[0].refusal], context)
-        timed_out = False
-        try:
-            search(schedule, "alternating" if method == "auto" else method)
-        except TimeUpError:
-            timed_out = True
-        result = schedule.best or _nothing(problem, _why_nothing(schedule, planned, timed_out))
-        if result.status in (Status.FAILED, Status.PARTIAL) and judged_whole(problem):
-            if reason := means_misfit(problem.derived(make_frame)):
-                result = replace(result, message=reason)
-            else:
-                result = replace(
-                    result, message=f"{result.message} {what_next(shape_of(problem), timed_out)}"
-                )
-    return replace(
-        result,
-        attempts=schedule.attempts(),
-        timed_out=timed_out,
-        views=problem.design.views,
-        problem=problem.bare(),
-    )
-
-
-def _why_nothing(schedule: Schedule, planned: list[tuple[Planned, Problem]], timed_out: bool) -> str:
-    if timed_out:
-        return "The time limit came before any points that fit."
-    if len(planned) == 1 and (entry := planned[0][0]).refusal:
-        return f'Method "{entry.method}" cannot apply: {entry.refusal}.'
-    return "No points were found that fit." if schedule.entries else "No method can reach this problem."
-
-
-def _nothing(problem: Problem, message: str) -> Result:
-    return no_points(problem.present, problem.design.d, message)
+        return [entry for entry, _ in plan_problem(with_evident_k(problem), check_method(method))]

@@ -21,6 +21,7 @@ from unproject._numerics.blas import serial_blas
 from unproject._numerics.moments import WEAKEST, centred_points, whitened_moments
 from unproject._numerics.rowsum import Rows, is_lazy, is_plain
 from unproject._numerics.scaling import rows_are_unequal, scale_design
+from unproject._planning.solve import solve
 from unproject._result.fields import Status
 from unproject._result.result import Result, no_points
 from unproject._rows.passes import extend
@@ -32,8 +33,6 @@ _LEAST_SAMPLE = 2000
 _GROWTH = 4
 _COPIES = 6
 """Of its directions that solving a problem in memory takes."""
-
-Solve = Callable[[Problem, Context, str], Result]
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def _unwrap(data: Any) -> Any:
     return data
 
 
-def solve_tall(tall: Tall, context: Context, method: str, solve: Solve) -> Result:
+def solve_tall(tall: Tall, context: Context, method: str) -> Result:
     """Grow a sample until it is solved. If none is, take the problem whole, memory permitting."""
     n, d = tall.directions.shape
     stated, levels = read_noise(tall.noise, n, 1)

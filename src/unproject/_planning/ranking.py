@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from unproject._model.design import make_design
 from unproject._model.errors import InputError
 from unproject._model.limits import memory_budget
-from unproject._model.problem import Problem, Shape, make_problem
-from unproject._numerics.blas import serial_blas
+from unproject._model.problem import Problem, Shape
 from unproject._rows.frame import CLEAN, make_frame
 from unproject._verdict.judge import judged_whole
 from unproject._verdict.list_choice import is_small
@@ -48,21 +46,6 @@ class Planned:
         if self.refusal:
             return math.inf
         return self.seconds / max(self.chance, 1e-9) + (1000.0 if self.chance < REMOTE else 0.0)
-
-
-def plan(
-    directions: Any,
-    values: Any,
-    *,
-    k: int | str | None = None,
-    noise: Any = None,
-    bounds: Any = None,
-    method: str = "auto",
-) -> list[Planned]:
-    """The solvers that `recover` would try, in order, followed by those it would not, with the reason."""
-    problem = make_problem(make_design(directions, noise, bounds), values, k)
-    with serial_blas():
-        return [entry for entry, _ in plan_problem(with_evident_k(problem), check_method(method))]
 
 
 def check_method(method: Any) -> str:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from unproject._api.recover import solve
 from unproject._model.context import CLOCK, Context, Deadline, TimeUpError
 from unproject._model.design import Design
 from unproject._model.errors import InputError
@@ -18,6 +17,7 @@ from unproject._model.problem import make_problem, read_k
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.blas import serial_blas
 from unproject._numerics.scaling import has_repeats
+from unproject._planning.solve import solve
 from unproject._result.fields import Status
 from unproject._result.result import Result, no_points
 from unproject._verdict.list_choice import is_brittle, is_small, may_prefer_lists, prefer_lists

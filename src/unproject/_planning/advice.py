@@ -1,0 +1,55 @@
+"""What would bring a problem within reach, by the solvers' own forecasts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from unproject._model.problem import Shape
+from unproject._numerics.chance import ODDS, expected_evidence
+from unproject._planning.ranking import Planned, rank_solvers
+
+_LIKELY = 0.9
+_AFFORDABLE = 30.0
+"""Modelled seconds: half of the default time limit."""
+MOST_MEASUREMENTS = 10**9
+MOST_BITS = 300_000
+
+
+def what_next(shape: Shape, timed_out: bool) -> str:
+    """A sentence on what would bring an unsolved problem within reach."""
+    if solver_for(shape) is not None:
+        remedy = "a longer time limit" if timed_out else "another seed"
+        more = shape.n // 2 + 1
+        return f"Typical data of this shape is within reach: try {remedy}, or {more} more measurements."
+    n = least(lambda n: solver_for(replace(shape, n=n)) is not None, shape.n + 1, MOST_MEASUREMENTS)
+    remedies = [] if n is None else [f"about {n - shape.n} more measurement{'s' * (n > shape.n + 1)}"]
+    if math.isfinite(shape.bits):
+        bits = least(lambda b: solver_for(replace(shape, bits=b)) is not None, int(shape.bits) + 1, MOST_BITS)
+        if bits is not None:
+            digits = math.ceil((bits - shape.bits) * math.log10(2))
+            remedies.append(f"about {digits} more digit{'s' * (digits > 1)} in each value")
+    return f"It needs {', or '.join(remedies) or 'more measurements and less noise'}."
+
+
+def solver_for(shape: Shape) -> Planned | None:
+    """The solver that would very likely find the points, and have them accepted, in good time."""
+    if shape.k > 1 and shape.d > 1 and expected_evidence(shape) < 2 * ODDS:
+        return None
+    entries = (entry for entry in rank_solvers(shape) if not entry.refusal and entry.chance >= _LIKELY)
+    # Reading the data is paid for anyway, so large data may take longer.
+    return next((entry for entry in entries if entry.seconds <= _AFFORDABLE + 1e-6 * shape.n * shape.d), None)
+
+
+def least(enough: Callable[[int], bool], low: int, most: int) -> int | None:
+    """The least number from `low` that is enough, by doubling the step and then bisecting."""
+    step = 1
+    while not enough(high := low + step - 1):
+        if high > most:
+            return None
+        low, step = high + 1, 2 * step
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if enough(middle) else (middle + 1, high)
+    return high
