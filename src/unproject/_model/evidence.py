@@ -38,6 +38,8 @@ class Evidence:
     assignment: Ints
     """Shape (points, n): where in the caller's row its value stands, or -1."""
     precise_points: Objects | None = None
+    misfit: Floats | None = None
+    """Shape (points, n, r): value less projection, NaN where there is none. Worked out if not given."""
 
     # One row for each event.
     unexplained: Bools
@@ -45,7 +47,7 @@ class Evidence:
     certainty: Floats
     """The share of all readings that hold exactly these points."""
     log_odds: Floats
-    """Of the readings found, against values with no points behind them and readings not found."""
+    """Posterior, of the readings found against values with no points behind them and readings not found."""
     noise: Floats
     """The level that the residuals show, as a multiple of any stated noise. NaN if nothing shows it."""
     residual: Floats
@@ -54,6 +56,8 @@ class Evidence:
     """The expected number of further points that left enough values to be found."""
     exhausted: Bools
     """Whether no other start could find a better reading."""
+    noise_profile: Floats | None = None
+    """Shape (n,): each view's share of `noise`, if none is stated and the views are in different units."""
     duplicates: Ints | None = None
     """How many values repeat another's detection."""
     alternatives: dict[int, tuple[Floats, ...]] = field(default_factory=dict)

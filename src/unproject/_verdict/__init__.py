@@ -1,1 +1,1 @@
-"""Polishes candidates and judges them. Nothing else may say "solved"."""
+"""Turns an engine's evidence into probabilities, a status and a diagnosis. Nothing else may say "solved"."""

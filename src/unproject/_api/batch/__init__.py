@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sized
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Sized
 from contextlib import closing
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
-from unproject._api.batch.blocks import Job, cut_blocks, solve_block
+from unproject._api.batch.blocks import Job, cut_blocks, solve_block, unshared
 from unproject._api.batch.workers import share_out
 from unproject._model.context import Progress, make_context
 from unproject._model.design import make_design
@@ -17,7 +18,8 @@ from unproject._model.problem import read_k
 from unproject._planning.ranking import check_method
 from unproject._result.result import Result
 
-__all__ = ["recover_many", "stream_many"]
+SAMPLE_EVENTS = 200
+"""Enough to learn a noise level or a rate of faults to about a tenth, even from single hits."""
 
 
 def recover_many(
@@ -51,20 +53,23 @@ def recover_many(
     client : dask.distributed.Client, optional
         Do the work on this cluster instead.
     """
-    options = {
-        "k": k,
-        "noise": noise,
-        "bounds": bounds,
-        "method": method,
-        "time_limit": time_limit,
-        "rng": rng,
-    }
-    return list(stream_many(directions, events, n_jobs=n_jobs, client=client, progress=progress, **options))
+    if (
+        isinstance(events, str | bytes | Mapping)
+        or not isinstance(events, Iterable)
+        or getattr(events, "ndim", 1) == 0
+    ):
+        raise InputError(f"events must be a list or other iterable of values, not {type(events).__name__}")
+    total, rest = len(events) if isinstance(events, Sized) else None, unshared(events)
+    sample = list(islice(rest, SAMPLE_EVENTS))
+    job = prepare(
+        directions, sample, k=k, noise=noise, bounds=bounds, method=method, time_limit=time_limit, rng=rng
+    )
+    return list(run(job, chain(sample, rest), n_jobs=n_jobs, client=client, progress=progress, total=total))
 
 
-def stream_many(
+def prepare(
     directions: Any,
-    events: Iterable[Any],
+    sample: Sequence[Any],
     *,
     k: int | str | None = None,
     noise: Any = None,
@@ -72,38 +77,55 @@ def stream_many(
     method: str = "auto",
     time_limit: float | None = 60,
     rng: Any = 0,
+) -> Job:
+    """Check the options, and learn what the events share from the batch's first `SAMPLE_EVENTS`."""
+    context = make_context(rng, time_limit)
+    design, method = make_design(directions, noise, bounds), check_method(method)
+    if k is not None:
+        read_k(k)
+    return Job(design, k, method, context.deadline.seconds, int(context.rng.integers(2**63)))
+
+
+def run(
+    job: Job,
+    events: Iterable[Any],
+    *,
+    first_event: int = 0,
     n_jobs: int | None = None,
     client: Any = None,
     progress: Callable[[Progress], object] | None = None,
-    first_event: int = 0,
+    total: int | None = None,
 ) -> Generator[Result, None, None]:
-    """`recover_many` as a generator, which holds only a few blocks of events at a time.
+    """The results as a generator, which holds only a few blocks of events at a time.
 
     `first_event` is the number of the first event given, so that a run that resumes draws the same seeds.
     An event that is an `InputError` becomes an "invalid" result with its message.
     """
-    context = make_context(rng, time_limit, n_jobs, progress)
-    design, method = make_design(directions, noise, bounds), check_method(method)
-    if k is not None:
-        read_k(k)
-    if (
-        isinstance(events, str | bytes | Mapping)
-        or not isinstance(events, Iterable)
-        or getattr(events, "ndim", 1) == 0
-    ):
-        raise InputError(f"events must be a list or other iterable of values, not {type(events).__name__}")
+    context = make_context(n_jobs=n_jobs, progress=progress)
     if client is not None and not (hasattr(client, "submit") and hasattr(client, "nthreads")):
         raise InputError(f"client must be a dask.distributed.Client, not {client!r:.40}")
-    job = Job(design, k, method, context.deadline.seconds, int(context.rng.integers(2**63)))
     blocks = cut_blocks(job, events, as_count(first_event, "first_event", least=0))
-    total = len(events) if isinstance(events, Sized) else None
 
     def results() -> Generator[Result, None, None]:
         done = 0
-        with closing(share_out(partial(solve_block, job), blocks, context.n_jobs, client)) as run:
-            for outcome in run:
-                yield from outcome.results(design)
+        with closing(share_out(partial(solve_block, job), blocks, context.n_jobs, client)) as outcomes:
+            for outcome in outcomes:
+                yield from outcome.results(job.design)
                 done += outcome.count
                 context.report("events", done, total)
 
     return results()
+
+
+def stream_many(
+    directions: Any,
+    events: Any,
+    *,
+    n_jobs: Any = None,
+    client: Any = None,
+    first_event: int = 0,
+    **options: Any,
+) -> Generator[Result, None, None]:
+    return run(
+        prepare(directions, [], **options), events, n_jobs=n_jobs, client=client, first_event=first_event
+    )

@@ -66,12 +66,16 @@ class Outcome:
         return [found[row] for row in range(self.count)]
 
 
+def unshared(events: Iterable[Any]) -> Iterator[Any]:
+    """The events, copied if they come from a reader, which may fill the same buffer again."""
+    if isinstance(events, Sequence | np.ndarray):
+        return iter(events)
+    return (event.copy() if isinstance(event, np.ndarray) else event for event in events)
+
+
 def cut_blocks(job: Job, events: Iterable[Any], first: int) -> Iterator[Block]:
     """Read events as they are needed. Each block is sized by its first event."""
-    source = iter(events)
-    if not isinstance(events, Sequence | np.ndarray):
-        # A reader may fill the same buffer again for its next event.
-        source = (event.copy() if isinstance(event, np.ndarray) else event for event in source)
+    source = unshared(events)
     for head in source:
         batch = [head]
         try:

@@ -1,0 +1,36 @@
+"""Rounding that does not average away, as when a bead stands on the same row of pixels in every image."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from unproject._model.design import Design
+from unproject._model.evidence import Evidence
+from unproject._model.types import Floats
+from unproject._verdict.view_errors import unit_variances
+
+_STEPS = np.array([1.0, 0.5, 0.25, 0.1, 0.01, 0.001])
+"""Whole pixels or strips, their simple fractions, and short decimals."""
+_SAMPLE, _MOST_VIEWS = 32, 1000
+
+
+def shared_rounding(design: Design, values: Floats, evidence: Evidence) -> Floats | float:
+    """Shape (points, d): the variance to add. A value that a track repeats is rounded only once."""
+    if design.n > _MOST_VIEWS or (design.stated_noise is not None and design.noise is None):
+        return 0.0
+    sample = np.nan_to_num(values[:, :_SAMPLE, :2].reshape(len(values), -1))
+    if not (rounded := np.flatnonzero(_are_multiples(sample, _STEPS[-1]) & (evidence.residual > 1e-9))).size:
+        return 0.0
+    fits, steps = _are_multiples(sample[rounded, None], _STEPS[:, None]), np.zeros(len(values))
+    steps[rounded] = _STEPS[fits.argmax(axis=1)]
+    places = evidence.assignment
+    taken = values[evidence.event[:, None], np.arange(design.n), places]
+    gaps = np.diff(np.sort(np.where(places[:, :, None] >= 0, taken, np.nan), axis=1), axis=1)
+    repeats = (gaps == 0).sum(axis=1) / (1 + (gaps > 0).sum(axis=1))
+    variances = repeats * steps[evidence.event, None] ** 2 / 12
+    return np.asarray(np.einsum("tr,rd->td", variances, design.derived(unit_variances)))
+
+
+def _are_multiples(numbers: Floats, step: Floats | float) -> Floats:
+    multiples = numbers / step
+    return np.asarray((np.abs(multiples - np.rint(multiples)) < 1e-6).all(axis=-1))
