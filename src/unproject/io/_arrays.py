@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import faulthandler
 import math
-import os
 import struct
-import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any, BinaryIO
@@ -18,39 +15,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from unproject._model.errors import InputError
-from unproject._model.limits import memory_budget
 from unproject.io._cells import shown
-from unproject.io._source import check_readable, suffix
+from unproject.io._guards import check_expansion, reading, suffix
 
 ARCHIVES = (".npz", ".mat")
-MAX_RATIO = 200
-"""How far an archive may expand, once it passes a gigabyte. Measured numbers shrink less than tenfold."""
 _COMPRESSED = 15
 """The type of a compressed variable in a MAT-file."""
-
-
-@contextmanager
-def reading(path: str, kind: str) -> Iterator[None]:
-    """Report whatever a library raises on a damaged file as bad input."""
-    check_readable(path)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except (InputError, ModuleNotFoundError):
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())
-        if "pickle" in cause or "Python objects" in cause:
-            cause = "it is another kind of file or holds Python objects, which are never loaded"
-        raise InputError(f"{path} is not a readable {kind}: {cause!r:.120}") from None
-
-
-def check_expansion(path: str, size: float, limit: float = math.inf) -> None:
-    limit = min(limit, memory_budget(), max(2**30, MAX_RATIO * os.path.getsize(path)))
-    if size > limit:
-        raise InputError(
-            f"{path} would expand to {size / 1e9:,.1f} GB, above the limit of {limit / 1e9:.1f} GB"
-        )
 
 
 def read_npy(path: str) -> Any:

@@ -15,8 +15,9 @@ from unproject._model.errors import InputError
 from unproject._model.numbers import as_numbers
 from unproject.io._arrays import read_npy
 from unproject.io._cells import MISSING, complaint, is_number, resembles_number, shown
+from unproject.io._guards import suffix
 from unproject.io._layout import INDEX_NAMES, numbers_columns
-from unproject.io._source import open_source, suffix
+from unproject.io._source import open_source
 from unproject.io._table import Table, TableFile
 
 

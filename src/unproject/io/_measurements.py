@@ -12,7 +12,7 @@ from unproject._model.design import make_design
 from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers, check_range
 from unproject._model.problem import make_problem
-from unproject.io._arrays import ARCHIVES, read_archive, read_npy, reading
+from unproject.io._arrays import ARCHIVES, read_archive, read_npy
 from unproject.io._cells import shown
 from unproject.io._columns import (
     counts_rows,
@@ -23,9 +23,10 @@ from unproject.io._columns import (
     text_error,
 )
 from unproject.io._events import Events
+from unproject.io._guards import reading, suffix
 from unproject.io._layout import KEYS
 from unproject.io._long import LongForm, number_labels
-from unproject.io._source import WORKBOOKS, open_source, suffix
+from unproject.io._source import WORKBOOKS, open_source
 from unproject.io._table import Table, TableFile
 
 _ONE_EACH = ("magnitudes", "intensities")

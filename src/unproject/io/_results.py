@@ -12,7 +12,7 @@ import numpy as np
 
 from unproject._model.errors import InputError
 from unproject._result.result import Result
-from unproject.io._source import suffix
+from unproject.io._guards import suffix
 from unproject.io._spelling import point_lines, precise_text
 from unproject.io._whole import check_output, is_stream
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from unproject.io._guards import suffix
 from unproject.io._results import coordinate_names
-from unproject.io._source import suffix
 from unproject.io._spelling import number_text
 from unproject.io._whole import write_whole
 

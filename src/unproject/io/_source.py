@@ -7,13 +7,14 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from unproject._model.errors import InputError
 from unproject._model.limits import MAX_POINTS
+from unproject.io._guards import check_readable, suffix
+from unproject.io._workbook import read_sheet
 
 WORKBOOKS = (".xlsx", ".xlsm")
 BLOCK = 1 << 19
@@ -81,8 +82,6 @@ def open_source(path: str | os.PathLike[str], sheet: str = "", *, by_name: bool 
         return _piped("standard input", sys.stdin.buffer)
     check_readable(name)
     if suffix(name) in WORKBOOKS:
-        from unproject.io._workbook import read_sheet
-
         return Source(*read_sheet(name, sheet, by_name=by_name), delimiter="\t")
     if os.path.isfile(name):
         return Source(name)
@@ -99,16 +98,3 @@ def _piped(name: str, pipe: BinaryIO) -> Source:
         if len(content) > MAX_PIPED:
             raise InputError(f"{name} is a pipe of more than {MAX_PIPED:,} bytes; save it to a file first")
     return Source(name, bytes(content))
-
-
-def suffix(path: str | os.PathLike[str]) -> str:
-    return Path(path).suffix.lower()
-
-
-def check_readable(name: str) -> None:
-    if not os.path.exists(name):
-        raise InputError(f"{name}: no such file")
-    if os.path.isdir(name):
-        raise InputError(f"{name} is a folder, not a file")
-    if not os.access(name, os.R_OK):
-        raise InputError(f"{name}: no permission to read it")

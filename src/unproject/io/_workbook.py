@@ -9,8 +9,8 @@ from contextlib import closing
 from typing import Any
 
 from unproject._model.errors import InputError, import_extra
-from unproject.io._arrays import check_expansion, reading
 from unproject.io._cells import is_number, shown
+from unproject.io._guards import check_expansion, reading
 
 MAX_XML = 1 << 29
 """Bytes that a workbook may expand to: a million rows of ten numbers."""
