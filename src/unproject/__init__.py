@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from unproject._api.subset_sum import subset_sum as subset_sum
     from unproject._model.errors import InputError as InputError
     from unproject._model.observations import Observations as Observations
+    from unproject._model.views.cameras import Cameras as Cameras
     from unproject._model.views.projections import Projections as Projections
+    from unproject._model.views.tilt import TiltSeries as TiltSeries
     from unproject._result.fields import Status as Status
     from unproject._result.result import RecoveryError as RecoveryError
     from unproject._result.result import Result as Result
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `unproject --help` pays for none of the numerical libraries.
 _HOMES = {
+    "Cameras": "_model.views.cameras",
     "InputError": "_model.errors",
     "MixedLinearRegression": "estimator",
     "Observations": "_model.observations",
@@ -33,6 +36,7 @@ _HOMES = {
     "RecoveryError": "_result.result",
     "Result": "_result.result",
     "Status": "_result.fields",
+    "TiltSeries": "_model.views.tilt",
     "advise": "_api.advise",
     "matching_error": "datasets",
     "plan": "_api.recover",

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from unproject._model.context import make_generator
-from unproject._model.design import make_design, read_noise
+from unproject._model.design import read_noise
 from unproject._model.errors import InputError
 from unproject._model.limits import MAX_DIGITS, MAX_DIMENSION, MAX_POINTS, memory_budget
 from unproject._model.numbers import Numbers, as_count, as_numbers
 from unproject._model.types import Floats, Ints, Objects
+from unproject._model.views.base import Views
+from unproject._model.views.projections import as_views
 
 DESIGNS = ("gaussian", "signs", "binary", "unit", "angles", "tilt")
 _TILT_DEGREES = 60.0
@@ -29,9 +31,10 @@ class Simulation:
 
     Attributes
     ----------
-    directions : (n, d), or (n, r, d) for vector views
+    directions : (n, d), (n, r, d) for vector views, or the views that `design` was
     values : (n, k) or (n, k, r)
-        Each row in random order. With `missing`, `clutter` or `merge`, a list of n arrays.
+        Each row in random order. With `missing`, `clutter` or `merge`, or views that do not see
+        every point, a list of n arrays.
     points : (k, d)
     """
 
@@ -64,10 +67,12 @@ def simulate(
     bits : int, optional
         Make every entry a `Fraction` with this many fractional bits. The directions and points are
         exact, and the values are their products, rounded.
-    design : str, (n, d) or (n, r, d)
-        The directions themselves, or "gaussian", "signs" (-1 and 1), "binary" (0 and 1), "unit" (of
+    design : str, (n, d), (n, r, d), Projections, TiltSeries or Cameras
+        The views themselves, or "gaussian", "signs" (-1 and 1), "binary" (0 and 1), "unit" (of
         length 1), "angles" (evenly spaced over half a turn, d = 2) or "tilt" (two-dimensional images at
-        -60 to 60 degrees about the second axis, d = 3).
+        -60 to 60 degrees about the second axis, d = 3). A point outside a view's field or in a dead region
+        gives no value there. For cameras, and a tilt series with a `size`, the points are uniform over a box
+        in the middle of the scene.
     missing : float
         The probability that a value is dropped.
     clutter : float
@@ -80,6 +85,22 @@ def simulate(
     points : (k, d), optional
         The points to measure, in place of random ones.
     rng : int or Generator
+
+    Returns
+    -------
+    Simulation
+        With `directions`, `values` and `points`.
+
+    Raises
+    ------
+    InputError
+        If an argument is out of range or does not go with the others, or the result would not fit in memory.
+
+    Examples
+    --------
+    >>> case = unproject.simulate(3, 2, 5, noise=0.01)
+    >>> case.directions.shape, case.values.shape, case.points.shape
+    ((5, 3), (5, 2), (2, 3))
     """
     d, k = as_count(d, "d", most=MAX_DIMENSION), as_count(k, "k", most=MAX_POINTS)
     n, generator = as_count(n, "n"), make_generator(rng)
@@ -92,8 +113,15 @@ def simulate(
     levels = read_noise(noise, n, width)[1]
 
     directions = _draw_directions(design, (n, width, d), generator) if given is None else given
-    truth = generator.standard_normal((k, d)) if points is None else _read_points(points, k, d)
-    values = (directions.reshape(-1, d) @ truth.T).reshape(n, width, k).transpose(0, 2, 1)
+    views = design if isinstance(design, Views) else None
+    if views is not None and bits is not None:
+        raise InputError(f"bits needs a design that is a name or an array, not {type(views).__name__}")
+    truth = _draw_points(views, k, d, generator) if points is None else _read_points(points, k, d)
+    if views is None:
+        values = (directions.reshape(-1, d) @ truth.T).reshape(n, width, k).transpose(0, 2, 1)
+    else:
+        values = views.coverage.fold(views.predict(truth))
+    visible = np.ones((n, k), bool) if views is None else views.visible(truth)
     if bits is not None:
         exact = _to_bits(directions, bits, generator if given is None and design == "gaussian" else None)
         exact_truth = _to_bits(truth, bits, generator if points is None else None)
@@ -107,20 +135,30 @@ def simulate(
         return clean
 
     rows: Any
-    if missing or clutter or merge:
+    if missing or clutter or merge or not visible.all():
         rows = []
-        for i, view in enumerate(values):
-            seen = _merge(view, merge) if merge else view
+        for i, view in enumerate(map(np.compress, visible, values, [0] * n)):
+            seen = _merge(view, merge) if merge and len(view) else view
             seen = record(seen[generator.random(len(seen)) >= missing], None if levels is None else levels[i])
             row = np.concatenate([seen, _strays(view, generator.poisson(clutter * k), generator)])
             row = row if bits is None else _round_fractions(row, bits)
+            if views is not None:
+                coverage = views.coverage.select(np.array([i]))
+                row = coverage.fold(row[None])[coverage.sees(row[None])]
             rows.append(generator.permutation(row if vector else row[:, 0]))
     else:
         order = generator.permuted(np.broadcast_to(np.arange(k), (n, k)), axis=1)
         rows = record(values, None if levels is None else levels[:, None, :])
+        rows = rows if views is None else views.coverage.fold(rows)
         rows = np.take_along_axis(rows, order[:, :, None], axis=1)
         rows = np.ascontiguousarray(rows if vector else rows[:, :, 0])
-    return Simulation(directions if vector else directions[:, 0], rows, truth)
+    return Simulation(views or (directions if vector else directions[:, 0]), rows, truth)
+
+
+def _draw_points(views: Views | None, k: int, d: int, rng: np.random.Generator) -> Floats:
+    if views is None or views.scene is None:
+        return rng.standard_normal((k, d))
+    return rng.uniform(views.scene[0], views.scene[1], (k, d))
 
 
 def _rate(value: Any, name: str, most: float) -> float:
@@ -142,11 +180,15 @@ def _read_design(design: Any, n: int, r: int | None, d: int) -> tuple[Floats | N
     """The directions if they are given, the coordinates in a value, and whether views are vectors."""
     r = None if r is None else as_count(r, "r", most=MAX_DIMENSION)
     if not isinstance(design, str):
-        given = make_design(design).directions
+        given = as_views(design).numbers.floats
         if given.shape != (n, r or given.shape[1], d):
             expected = f"({n}, {d}) or ({n}, r, {d})" if r is None else f"({n}, {r}, {d})"
             raise InputError(f"design must be a name or have shape {expected}, not {np.shape(design)}")
-        return given.copy(), given.shape[1], np.ndim(design) == 3
+        return (
+            given.copy(),
+            given.shape[1],
+            given.shape[1] > 1 if isinstance(design, Views) else np.ndim(design) == 3,
+        )
     if design not in DESIGNS:
         raise InputError(f"design must be one of {', '.join(DESIGNS)}, not {design!r:.40}")
     if design == "angles" and (d != 2 or r not in (None, 1)):
@@ -232,6 +274,8 @@ def _merge(view: Any, distance: float) -> Any:
 
 
 def _strays(view: Any, count: int, rng: np.random.Generator) -> Floats:
+    if not len(view):
+        return view
     floats = view.astype(float)
     low, high = floats.min(axis=0), floats.max(axis=0)
     # One point spans no box, and its strays would all fall on it.
@@ -244,6 +288,24 @@ def matching_error(found: Any, truth: Any) -> float:
 
     Both have shape (k, d), and every digit given counts. The distance is infinite if the sets differ in
     size, and absolute if `truth` is all zeros.
+
+    Parameters
+    ----------
+    found, truth : (k, d)
+
+    Returns
+    -------
+    float
+
+    Raises
+    ------
+    InputError
+        If the two have different dimensions.
+
+    Examples
+    --------
+    >>> unproject.matching_error([[0, 4], [3, 1]], [[3, 0], [0, 4]])
+    0.2
     """
     ours, theirs = _point_set(found, "found"), _point_set(truth, "truth")
     if len(ours.floats) != len(theirs.floats):

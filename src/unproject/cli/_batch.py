@@ -18,6 +18,7 @@ from unproject._api.batch.workers import share_out
 from unproject._model.context import CLOCK, Progress, count_jobs
 from unproject._model.errors import InputError, import_extra
 from unproject._model.numbers import as_numbers
+from unproject._model.output import is_stream
 from unproject._result.fields import Status
 from unproject._result.text import counted
 from unproject.cli._report import Report
@@ -26,7 +27,6 @@ from unproject.io import Events, Measurements
 from unproject.io._batch_output import BatchFormat, BatchWriter, Written, grow_batch, stream_batch
 from unproject.io._cells import shown
 from unproject.io._events import EventReader, Segment
-from unproject.io._whole import is_stream
 
 _REASONS_SHOWN = 5
 _CONNECT_SECONDS = 10

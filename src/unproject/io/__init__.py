@@ -1,5 +1,6 @@
 """Reading users' files and writing results. The formats are described in docs/files.md."""
 
+from unproject._model.output import check_output, write_whole
 from unproject.io._columns import read_columns
 from unproject.io._events import Events
 from unproject.io._measurements import (
@@ -11,7 +12,6 @@ from unproject.io._measurements import (
     read_points,
 )
 from unproject.io._results import FORMAT_VERSION, json_line, output_format, result_record, write_result
-from unproject.io._whole import check_output, write_whole
 
 __all__ = [
     "FORMAT_VERSION",

@@ -21,11 +21,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from unproject._model.errors import InputError
+from unproject._model.output import check_output, keep_mode, write_whole
 from unproject._result.fields import Status
 from unproject._result.result import Result
 from unproject.io._results import FORMAT_VERSION, coordinate_names, event_record, json_line
 from unproject.io._spelling import point_lines, text_cell
-from unproject.io._whole import check_output, keep_mode, write_whole
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from unproject._model.errors import InputError
+from unproject._model.output import check_output, is_stream
 from unproject._result.result import Result
 from unproject.io._guards import suffix
 from unproject.io._spelling import point_lines, precise_text
-from unproject.io._whole import check_output, is_stream
 
 FORMAT_VERSION = 1
 """Of every stored format: results in .npz and JSON, and an unfinished batch."""

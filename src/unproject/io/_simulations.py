@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from unproject._model.output import write_whole
 from unproject.io._guards import suffix
 from unproject.io._results import coordinate_names
 from unproject.io._spelling import number_text
-from unproject.io._whole import write_whole
 
 if TYPE_CHECKING:
     from unproject.datasets import Simulation

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -10,11 +13,27 @@ import numpy as np
 
 from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers, as_numbers
+from unproject._model.output import PathLike, write_whole
 from unproject._model.types import Bools, Floats, Ints
 from unproject._model.views.coverage import Coverage
 
 _DESIGNS_KEPT = 4
 """Choices of noise and bounds whose factorisations a reused object holds on to."""
+FILE_FORMAT, FILE_VERSION = "unproject views", 1
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some parameters that each view has, and how far they may be from what was given."""
+
+    doubt: Floats
+    """Shape (n, p): the standard deviation of each parameter, before any value is seen."""
+    by_default: bool = True
+    """Whether `refine=True` fits it."""
+    shared: float = 0.0
+    """The standard deviation of a further error that is the same in all views."""
+    smooth_in: Floats | None = None
+    """Shape (n,): a quantity, such as the tilt, along which most of the error changes slowly."""
 
 
 class Views(ABC):
@@ -122,6 +141,64 @@ class Views(ABC):
     def select(self, rows: Ints) -> Self:
         """Some of the views, with all that is known about them."""
 
+    @property
+    def scene(self) -> Floats | None:
+        """Shape (2, d): a box that the views look at, if they suggest one: a guess, never a bound."""
+        return None
+
+    @abstractmethod
+    def parts(self, reach: float) -> dict[str, Part]:
+        """What `refine` can fit, by name, for values that lie within about `reach` of their middle."""
+
+    @abstractmethod
+    def by_part(self, name: str, points: Floats) -> Floats:
+        """Shape (n, k, r, p): how each value follows its own view's parameters of one part."""
+
+    @abstractmethod
+    def moved(self, steps: dict[str, Floats]) -> Self:
+        """A copy with the parameters of some parts changed, each by a step of shape (n, p)."""
+
+    @abstractmethod
+    def record(self) -> dict[str, Any]:
+        """All that the views hold, as the arguments of `from_record`."""
+
+    @classmethod
+    def from_record(cls, **arguments: Any) -> Self:
+        return cls(**arguments)
+
+    def save(self, path: PathLike, names: Any = None) -> None:
+        """Write the views as JSON, which `read_views` reads. The file appears whole or not at all.
+
+        Parameters
+        ----------
+        path : str or path
+        names : list of n strings, optional
+            What the `view` column of a table of values calls the views.
+
+        Raises
+        ------
+        InputError
+            If the path cannot be written.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     unproject.TiltSeries([-30, 0, 30], axis=85).save(pathlib.Path(folder, "series.json"))
+        ...     unproject.read_views(pathlib.Path(folder, "series.json"))
+        <TiltSeries: 3 images from -30 to 30 degrees, axis at 85>
+        """
+        if names is not None and len(names := [str(name) for name in names]) != len(self):
+            raise InputError(f"names has {len(names)} entries for {len(self)} views")
+        record = {"format": FILE_FORMAT, "version": FILE_VERSION, "kind": type(self).__name__, "names": names}
+        lines = [
+            f"{json.dumps(name)}: {json.dumps(_plain(entry), ensure_ascii=False, allow_nan=False)}"
+            for name, entry in (record | self.record()).items()
+            if entry is not None
+        ]
+        with write_whole(path) as file:
+            file.write(("{\n  " + ",\n  ".join(lines) + "\n}\n").encode())
+
     def derived_under(self, key: Any) -> dict[Any, Any]:
         """The store for what is worked out from these views under one choice of noise and bounds."""
         stores = vars(self).setdefault("_derived", {})
@@ -129,3 +206,16 @@ class Views(ABC):
             stores.clear()
         store: dict[Any, Any] = stores.setdefault(key, {})
         return store
+
+
+def _plain(entry: Any) -> Any:
+    """For JSON. Infinities, and numbers with more digits than float64 keeps, become text."""
+    if isinstance(entry, dict):
+        return {name: _plain(each) for name, each in entry.items()}
+    if isinstance(entry, np.ndarray | np.generic):
+        return _plain(entry.tolist())
+    if isinstance(entry, list):
+        return [_plain(each) for each in entry]
+    if isinstance(entry, Fraction) or entry in (np.inf, -np.inf):
+        return str(entry)
+    return entry

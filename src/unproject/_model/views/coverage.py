@@ -111,3 +111,16 @@ def _read_dead(dead: Any, n: int, r: int) -> Floats | None:
             raise InputError(f"dead[{view}]: low must be below high")
         corners[:, view, : len(low)] = low, high
     return corners if corners.size else None
+
+
+def read_size(size: Any, n: int) -> Coverage:
+    """The field of n images, from one (width, height) or one for each."""
+    if size is None:
+        return Coverage()
+    sizes = _floats(size, "size")
+    if sizes.shape not in ((2,), (n, 2)):
+        raise InputError(f"size must be (width, height), for all {n} views or each, not shape {sizes.shape}")
+    sizes = np.broadcast_to(sizes, (n, 2))
+    if (bad := ~((sizes > 0) & np.isfinite(sizes)).all(axis=1)).any():
+        raise InputError(f"size must be positive and finite, and is not in view {bad.argmax()}")
+    return Coverage(field=np.stack([np.zeros((n, 2)), sizes]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +11,11 @@ from unproject._model.errors import InputError
 from unproject._model.limits import MAX_DIMENSION
 from unproject._model.numbers import Numbers, as_numbers
 from unproject._model.types import Floats, Ints
-from unproject._model.views.base import Views
+from unproject._model.views.base import Part, Views
 from unproject._model.views.coverage import Coverage, per_view, read_coverage
+
+_DIRECTION_DOUBT = 0.02
+"""Of a direction that needs refining, as a share of its length: about a degree."""
 
 
 class Projections(Views):
@@ -89,6 +93,43 @@ class Projections(Views):
         padded = self.coverage.dead.transpose(1, 2, 0, 3)
         return [self._as_given(boxes[~np.isnan(boxes[:, 0, 0])], 2) for boxes in padded]
 
+    def parts(self, reach: float) -> dict[str, Part]:
+        n, r, d = self.shape
+        lengths = np.repeat(np.linalg.norm(self.numbers.floats, axis=2), d, axis=1)
+        return {
+            "offsets": Part(np.full((n, r), reach)),
+            "directions": Part(_DIRECTION_DOUBT * lengths, by_default=False),
+        }
+
+    def by_part(self, name: str, points: Floats) -> Floats:
+        n, r, d = self.shape
+        if name == "offsets":
+            return np.broadcast_to(np.eye(r), (n, len(points), r, r))
+        each = np.einsum("ab,kd->kabd", np.eye(r), points).reshape(len(points), r, r * d)
+        return np.broadcast_to(each, (n, *each.shape))
+
+    def moved(self, steps: dict[str, Floats]) -> Self:
+        numbers, shifts = self.numbers, self.shifts
+        if "directions" in steps:
+            numbers = Numbers(numbers.floats + steps["directions"].reshape(self.shape))
+        if "offsets" in steps:
+            shifts = Numbers(steps["offsets"] + (0.0 if shifts is None else shifts.floats))
+        return self.of(numbers, shifts, self.coverage)
+
+    def record(self) -> dict[str, Any]:
+        exact = {"directions": self.numbers, "offsets": self.shifts}
+        return {
+            name: None if numbers is None else self._as_given(_every_digit(numbers), 1)
+            for name, numbers in exact.items()
+        } | {"period": self.period, "field": self.field, "dead": self.dead}
+
+    @classmethod
+    def from_record(cls, **arguments: Any) -> Self:
+        for name in {"directions", "offsets"} & set(arguments):
+            if "/" in str(arguments[name]):
+                arguments[name] = np.frompyfunc(Fraction, 1, 1)(np.array(arguments[name], dtype=object))
+        return cls(**arguments)
+
     def _as_given(self, array: Floats, axis: int) -> Floats:
         """Read-only, and without the axis of a scalar value's one coordinate."""
         shown = array.squeeze(axis) if self.shape[1] == 1 else array.view()
@@ -102,6 +143,16 @@ class Projections(Views):
         return (
             f"<Projections: {n} {'scalar' if r == 1 else f'{r}-coordinate'} views of {d} dimensions{extras}>"
         )
+
+
+def _every_digit(numbers: Numbers) -> Any:
+    """Floats or decimal text as they were given, and anything else as fractions."""
+    if numbers.given is None:
+        return numbers.floats
+    if all(isinstance(entry, str) for entry in numbers.given.flat):
+        return numbers.given
+    above, below = numbers.scaled
+    return above * Fraction(1, below)
 
 
 def _sealed(array: Any) -> Any:
