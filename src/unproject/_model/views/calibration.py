@@ -16,7 +16,7 @@ _FEWEST_POINTS = 6
 _FLAT = 1e-3
 """A target thinner than this share of its width is a plane, written to a few digits."""
 _POINTS_PER_TERM = 2
-_WORTH_MORE_TERMS = 0.97
+_WORTH_MORE_TERMS = 0.9
 """A larger model must cut the held-out squared error to this share, which chance seldom does."""
 _DAMPINGS = 10.0 ** np.arange(-12, 1)
 _TRUSTED = (1.25, 1.25, 10.0)
@@ -58,15 +58,25 @@ def calibrate(points: Floats, pixels: Floats, name: str) -> Calibration:
     widths = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
     if widths[2] <= _FLAT * widths[0]:
         raise InputError(f"{name}: the target is flat; it needs points at two or more depths")
-    matrix = _direct_linear_transform(points, pixels, name)
+    matrix, probes = _direct_linear_transform(points, pixels, name), _probes(points)
     # Lens distortion draws a plain pinhole's centre aside, so place it again beside the correction.
-    degree = _correct(matrix, points, pixels)[1]
-    for _ in range(3 * (degree > 1)):
-        matrix = _recentre(matrix, points, pixels, degree)
-    calibration, _, misfit = _correct(matrix, points, pixels)
+    calibration, degree, misfit = _correct(matrix, points, pixels, probes)
+    if degree:
+        for _ in range(3):
+            matrix = _recentre(matrix, points, pixels, degree)
+        moved, _, moved_misfit = _correct(matrix, points, pixels, probes)
+        if _WORTH_MORE_TERMS * moved_misfit**2 < misfit**2:
+            calibration, misfit = moved, moved_misfit
     if not misfit <= _WORST_FIT * pixels.std(axis=0).max():
         raise InputError(f"{name}: no camera fits the target (misfit {misfit:.3g} px); are the rows in step?")
     return calibration
+
+
+def _probes(points: Floats) -> Floats:
+    """The target, spread to be as deep as it is wide, since scenes are thicker than their targets."""
+    _, widths, axes = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+    lacking = np.sqrt((widths[1] ** 2 - widths[2] ** 2) / len(points))
+    return np.concatenate([points + lacking * axes[2], points - lacking * axes[2]])
 
 
 def _direct_linear_transform(points: Floats, pixels: Floats, name: str) -> Floats:
@@ -99,11 +109,16 @@ def _standardiser(points: Floats) -> Floats:
     return matrix
 
 
+def _variables(rotation: Floats, translation: Floats, points: Floats) -> Floats:
+    """Shape (m, 3): the slopes and the inverse depth."""
+    local = points @ rotation.T + translation
+    return np.asarray(_homogeneous(local[:, :2]) / local[:, 2:])
+
+
 def _in_camera(matrix: Floats, points: Floats, pixels: Floats) -> tuple[Calibration, Floats, Floats]:
     """A calibration with no correction yet, the target in its scaled variables, and the misfit in slopes."""
     intrinsics, rotation, translation = split_matrix(matrix)
-    local = points @ rotation.T + translation
-    variables = np.column_stack([local[:, :2], np.ones(len(local))]) / local[:, 2:]
+    variables = _variables(rotation, translation, points)
     misfit = np.linalg.solve(intrinsics, _homogeneous(pixels).T).T[:, :2] - variables[:, :2]
     middle, radius = (variables.max(axis=0) + variables.min(axis=0)) / 2, np.ptp(variables, axis=0) / 2
     blank = np.zeros((2, MAX_DEGREE + 1, MAX_DEGREE + 1, MAX_DEPTH_DEGREE + 1))
@@ -122,9 +137,16 @@ def _monomials(scaled: Floats, exponents: Ints) -> Floats:
     return np.asarray(powers[:, np.arange(3), exponents].prod(axis=2))
 
 
-def _correct(matrix: Floats, points: Floats, pixels: Floats) -> tuple[Calibration, int, float]:
-    """The damped polynomial of least leave-one-out error, its degree, and that error in pixels."""
+def _correct(
+    matrix: Floats, points: Floats, pixels: Floats, probes: Floats
+) -> tuple[Calibration, int, float]:
+    """The damped polynomial of least error, its degree, and that error in pixels.
+
+    The error is that of each point when it is left out, plus the noise that the fit carries to the probes.
+    """
     pinhole, scaled, misfit = _in_camera(matrix, points, pixels)
+    away = (_variables(pinhole.rotation, pinhole.translation, probes) - pinhole.middle) / pinhole.radius
+    away = np.clip(away, -pinhole.trusted, pinhole.trusted)
     best, chosen, least = pinhole, 0, np.mean(misfit**2)
     models = [_exponents(*pair) for pair in product(range(2, MAX_DEGREE + 1), range(MAX_DEPTH_DEGREE + 1))]
     for exponents in sorted(models, key=len):
@@ -135,11 +157,12 @@ def _correct(matrix: Floats, points: Floats, pixels: Floats) -> tuple[Calibratio
         left, sizes, right = np.linalg.svd(_monomials(scaled, exponents) * weights, full_matrices=False)
         kept, along = sizes**2 / (sizes**2 + _DAMPINGS[:, None]), left.T @ misfit
         held_out = (misfit - left @ (kept[:, :, None] * along)) / (1 - kept @ left.T**2 + 1e-12)[:, :, None]
-        errors = np.mean(held_out**2, axis=(1, 2))
+        gains = sizes / (sizes**2 + _DAMPINGS[:, None])
+        carried = gains**2 @ np.mean((_monomials(away, exponents) * weights @ right.T) ** 2, axis=0)
+        errors = np.mean(held_out**2, axis=(1, 2)) * (1 + carried)
         if errors.min() < _WORTH_MORE_TERMS * least:
-            gains = sizes / (sizes**2 + _DAMPINGS[errors.argmin()])
             table = np.zeros_like(pinhole.coefficients)
-            table[:, *exponents.T] = (right.T @ (gains[:, None] * along)).T * weights
+            table[:, *exponents.T] = (right.T @ (gains[errors.argmin(), :, None] * along)).T * weights
             best, chosen, least = pinhole._replace(coefficients=table), int(exponents.max()), errors.min()
     return best, chosen, float(np.sqrt(least) * abs(pinhole.intrinsics[0, 0]))
 
