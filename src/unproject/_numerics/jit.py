@@ -21,6 +21,17 @@ def summing_kernel(function: F) -> F:
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
+def bare_kernel(function: F) -> F:
+    """A kernel that allocates nothing. It counts no references, so it can be split into steps at no cost."""
+    return _compile(function, _nrt=False)
+
+
+def bare_step(function: F) -> F:
+    """A step of a bare kernel in the same file."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(F, numba.njit(_nrt=False, error_model="numpy", **options)(function))
+
+
 def inlined(function: F) -> F:
     """A short helper of kernels in the same file. Inlining saves reference counting on its arrays."""
     return cast(F, numba.njit(inline="always", error_model="numpy")(function))
