@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from unproject.datasets import matching_error as matching_error
     from unproject.datasets import simulate as simulate
     from unproject.estimator import MixedLinearRegression as MixedLinearRegression
+    from unproject.io._views import read_views as read_views
 
 # Names load on first use, so that `unproject --help` pays for none of the numerical libraries.
 _HOMES = {
@@ -40,6 +41,7 @@ _HOMES = {
     "advise": "_api.advise",
     "matching_error": "datasets",
     "plan": "_api.recover",
+    "read_views": "io._views",
     "recover": "_api.recover",
     "recover_many": "_api.batch",
     "recover_phase": "_api.phase",
