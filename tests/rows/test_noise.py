@@ -71,12 +71,13 @@ def test_noise_in_the_units_of_each_row_is_recognised():
     assert result.stderr.max() < 3e-3
 
 
-def test_overstated_noise_is_solved_and_understated_noise_fails():
+def test_overstated_noise_is_solved_and_understated_noise_is_named():
     directions, values, truth = planted(10, 3, 100, 0.01)
     assert_within_errors(unproject.recover(directions, values, noise=0.05), truth)
-    result = unproject.recover(directions, values, noise=0.001, strict=False)
-    assert result.status == "failed"
-    assert "noise" in result.message
+    result = unproject.recover(directions, values, noise=0.001)
+    assert_within_errors(result, truth)
+    assert result.noise == pytest.approx(0.01, rel=0.2)
+    assert "times what was stated" in result.message
 
 
 def test_atoms_of_a_protein(outside_data):

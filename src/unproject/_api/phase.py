@@ -20,9 +20,11 @@ from unproject._model.problem import Problem
 from unproject._model.types import Floats
 from unproject._planning.ranking import check_method
 from unproject._planning.solve import solve
-from unproject._result.fields import Status, Unexplained
+from unproject._result.fields import Status
 from unproject._result.result import Result
+from unproject._verdict.restate import recounted
 
+_NEWTON_STEPS = 20
 _MOST_NEGATIVE = 0.4
 """Noise makes at most half of the smallest magnitudes negative; signed values are half negative."""
 
@@ -40,41 +42,83 @@ def recover_phase(
     strict: bool = True,
     progress: Callable[[Progress], object] | None = None,
 ) -> Result:
-    """Recover a real signal x, up to sign, from the magnitudes |directions @ x|.
+    """Recover a real signal x, up to sign, from the magnitudes ``|directions @ x|``.
 
-    With `intensities`, the values are their squares, and `noise` is on the squares. Noisy values may be a
-    little below zero. The other options are those of `recover`. The result's `points` has shape (1, d), and
-    its largest entry is positive.
+    Parameters
+    ----------
+    directions : (n, d)
+    magnitudes : (n,)
+        NaN or masked entries were not measured. Noisy values may be a little below zero. A few gross ones,
+        as from dead or saturated pixels, are set aside and reported in `unexplained`.
+    intensities : bool
+        Whether the values are squared magnitudes. `noise` is then on the squares.
+    noise, method, time_limit, rng, n_jobs, strict, progress
+        As in `recover`.
+
+    Returns
+    -------
+    Result
+        Its `points` has shape (1, d), and the largest entry is positive.
+
+    Raises
+    ------
+    InputError
+        If the input is malformed, complex, or looks signed.
+    RecoveryError
+        With `strict`, unless the status is "solved".
+
+    Examples
+    --------
+    >>> directions = np.random.default_rng(0).standard_normal((12, 3))
+    >>> unproject.recover_phase(directions, abs(directions @ [1, -3, 2])).points.round(6).tolist()
+    [[-1.0, 3.0, -2.0]]
     """
     context, method = make_context(rng, time_limit, n_jobs, progress), check_method(method)
+    whole = _read(directions, magnitudes, noise)
+    rows = np.flatnonzero(whole.counts)
+    problem = whole if len(rows) == whole.design.n else whole.select(rows)
+    design, measured = problem.design, problem.numbers.map(np.ravel)
+
+    def attempt(sizes: Numbers, levels: float | Floats | None, start: Floats | None = None) -> Result:
+        # Both values of a row carry the same error, so to the solvers it is that of two values, times √2.
+        doubled = design.with_noise(None if levels is None else levels * math.sqrt(2))
+        pair = Problem(design=doubled, recorded=Recorded(numbers=_mirrored(sizes)), k=2, k_stated=True)
+        return solve(pair, replace(context, start=start), method)
+
+    pair = (
+        _from_intensities(measured, design, attempt)
+        if intensities
+        else attempt(measured, design.stated_noise)
+    )
+    return insist(_as_signal(pair, whole, intensities), strict)
+
+
+def _read(directions: Any, magnitudes: Any, noise: Any) -> Problem:
+    """The input as one value in each view."""
     try:
-        design, measured = make_design(directions, noise), as_numbers(magnitudes, "magnitudes")
+        design, measured = (
+            make_design(directions, noise),
+            as_numbers(magnitudes, "magnitudes", allow_nan=True),
+        )
     except InputError as error:
         raise InputError(str(error).replace("only real numbers", "only real signals")) from None
     if design.r != 1 or measured.floats.shape not in ((design.n,), (design.n, 1)):
         found = f"{design.directions.squeeze().shape} and {measured.floats.shape}"
         raise InputError(f"directions and magnitudes must have shapes (n, d) and (n,), not {found}")
-    measured = measured.map(np.ravel)
-    _check_signs(measured.floats)
-
-    def attempt(sizes: Numbers, levels: Floats | None, start: Floats | None = None) -> Result:
-        # Both values of a row carry the same error, so to the solvers it is that of two values, times √2.
-        doubled = None if levels is None else levels * math.sqrt(2)
-        stated = (
-            doubled[:, 0] if doubled is not None else design.stated_noise if design.noise is None else None
-        )
-        problem = Problem(
-            design=design.with_noise(stated), recorded=Recorded(numbers=_mirrored(sizes)), k=2, k_stated=True
-        )
-        return solve(problem, replace(context, start=start), method)
-
-    pair = _from_intensities(measured, design, attempt) if intensities else attempt(measured, design.noise)
-    return insist(_as_signal(pair, design, measured, intensities), strict)
+    if design.views.shifts is not None or not design.views.coverage.whole:
+        raise InputError("directions for magnitudes can have no offsets, period, field or dead regions")
+    _check_signs(measured.floats.ravel())
+    numbers = measured.map(lambda array: array.reshape(-1, 1, 1))
+    return Problem(design=design, recorded=Recorded(numbers=numbers), k=1)
 
 
 def _check_signs(values: Floats) -> None:
-    if values.min() < 0 and (values.min() < -0.6 * values.max() or np.mean(values < 0) > _MOST_NEGATIVE):
-        place = int(values.argmin())
+    measured = values[~np.isnan(values)]
+    if not measured.size:
+        raise InputError("magnitudes is all NaN: nothing was measured")
+    low = measured.min()
+    if low < 0 and (low < -0.6 * measured.max() or np.mean(measured < 0) > _MOST_NEGATIVE):
+        place = int(np.nanargmin(values))
         raise InputError(f"magnitudes[{place}] is {values[place]:g}, too far below zero to be noise")
 
 
@@ -108,50 +152,74 @@ def _from_intensities(squares: Numbers, design: Design, attempt: Callable[..., R
         first.status == Status.SOLVED and first.residual < 1e-7 * sizes.floats.max()
     ):
         return first
-    signal, rows = first.points[0], design.directions[:, 0]
-    for _ in range(20):
+    signal, rows, kept = first.points[0], design.directions[:, 0], first.assignment[:, 0] >= 0
+    for _ in range(_NEWTON_STEPS):
         predicted = rows @ signal
-        misfit = (squares.floats - predicted**2) / weights[:, 0]
-        signal = signal + np.linalg.lstsq(2 * rows * predicted[:, None] / weights, misfit)[0]
+        misfit = ((squares.floats - predicted**2) / weights[:, 0])[kept]
+        slopes = (2 * rows * predicted[:, None] / weights)[kept]
+        signal = signal + (step := np.linalg.lstsq(slopes, misfit)[0])
+        if np.linalg.norm(slopes @ step) < 1e-3 * np.linalg.norm(misfit):
+            break
     levels = weights
     if design.noise is None:
-        levels = weights * math.sqrt(float(misfit @ misfit) / max(design.n - design.d, 1))
+        levels = weights * math.sqrt(float(misfit @ misfit) / max(len(misfit) - design.d, 1))
     # One Newton step from the fit: unlike the root, it is unbiased and has a known noise.
     predicted = np.abs(rows @ signal)
     slope = 2 * np.maximum(predicted, np.sqrt(levels[:, 0]) / 2)
     linear = Numbers(predicted + (squares.floats - predicted**2) / slope)
     if not levels.min() > 0:
         return first
-    return attempt(linear, levels / slope[:, None], np.array([signal, -signal]))
+    return attempt(linear, levels[:, 0] / slope, np.array([signal, -signal]))
 
 
-def _as_signal(pair: Result, design: Design, measured: Numbers, intensities: bool) -> Result:
+def _as_signal(pair: Result, whole: Problem, intensities: bool) -> Result:
     """Keep the one of the two points whose largest entry is positive, and restate the fit in its terms."""
-    problem = Problem(
-        design=design, recorded=Recorded(numbers=measured.map(lambda array: array[:, None, None])), k=1
-    )
+    design, rows = whole.design, np.flatnonzero(whole.counts)
+    assignment = np.full((design.n, min(len(pair.points), 1)), -1)
     if not len(pair.points):
-        return replace(pair, unexplained=Unexplained(problem.present), problem=None)
+        return recounted(
+            replace(pair, assignment=assignment, views=design.views, problem=None), whole.present
+        )
     kept = _positive(pair.points)
-    predicted = np.abs(design.directions[:, 0] @ pair.points[kept[0]]) ** (2 if intensities else 1)
-    residual, noise = pair.residual, pair.noise / math.sqrt(2)
+    assignment[rows] = np.minimum(pair.assignment[:, kept], 0)
+    used = assignment[:, 0] == 0
+    residual = pair.residual
     if intensities:
-        residual = math.sqrt(float(np.mean((measured.floats - predicted) ** 2)))
-        noise = residual * math.sqrt(design.n / max(design.n - design.d, 1))
-    return replace(
+        misfit = (whole.values[:, 0, 0] - (design.directions[:, 0] @ pair.points[kept[0]]) ** 2)[used]
+        residual = math.sqrt(float(np.mean(misfit**2)))
+    signal = replace(
         pair,
         points=pair.points[kept],
         precise_points=None if pair.precise_points is None else pair.precise_points[kept],
         # The signal is half the difference of the two points.
         stderr=pair.stderr[kept] / math.sqrt(2),
         reliable=pair.reliable[kept],
+        probability=pair.probability[kept],
         alternatives=tuple(other[_positive(other)] for other in pair.alternatives),
-        assignment=np.zeros((design.n, 1), dtype=np.intp),
-        unexplained=Unexplained(~problem.present),
-        noise=noise if design.stated_noise is None else design.stated_noise,
+        assignment=assignment,
+        noise=_noise(pair, whole, residual if intensities else None),
         residual=residual,
-        problem=None if intensities else problem,
+        views=design.views,
+        problem=None if intensities else whole,
     )
+    return recounted(signal, whole.present & ~used[:, None])
+
+
+def _noise(pair: Result, whole: Problem, residual_of_squares: float | None) -> float | Floats:
+    """The noise of the caller's values, from that of the mirrored rows."""
+    design, rows = whole.design, np.flatnonzero(whole.counts)
+    if design.stated_noise is not None:
+        given = None if pair.problem is None else pair.problem.design.stated_noise
+        # The verdict raises a stated noise that was clearly too low.
+        raised = 1.0 if given is None or design.noise is None else float(np.mean(pair.noise / given))
+        return design.stated_noise * raised
+    if residual_of_squares is not None:
+        return residual_of_squares * math.sqrt(len(rows) / max(len(rows) - design.d, 1))
+    if np.ndim(pair.noise) == 0:
+        return pair.noise / math.sqrt(2)
+    levels = np.full(design.n, np.nan)
+    levels[rows] = pair.noise / math.sqrt(2)
+    return levels
 
 
 def _positive(points: Floats) -> list[int]:

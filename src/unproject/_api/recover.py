@@ -15,10 +15,10 @@ from unproject._model.problem import make_problem
 from unproject._model.types import Floats
 from unproject._numerics.blas import serial_blas
 from unproject._planning.ranking import Planned, check_method, plan_problem, with_evident_k
-from unproject._planning.solve import solve
+from unproject._planning.solve import examine, solve
 from unproject._result.fields import Status
 from unproject._result.result import RecoveryError, Result, lexicographic_order
-from unproject._verdict.judge import hold_to, judge_unmoved
+from unproject._verdict.restate import hold_to
 
 
 def recover(
@@ -81,12 +81,9 @@ def verify(directions: Any, values: Any, points: Any, noise: Any = None, *, boun
     context = make_context()
     if tall := as_tall(directions, values, None, noise, bounds):
         given = _read_points(points, tall.directions.shape[1])
-        result = hold_to(solve_tall(tall, replace(context, start=given), "auto"), given)
-        return replace(result, method="given")
+        return hold_to(solve_tall(tall, replace(context, start=given), "auto"), given)
     problem = make_problem(make_design(directions, noise, bounds), values)
-    with serial_blas():
-        result = judge_unmoved(problem, _read_points(points, problem.design.d), context)
-    return replace(result, method="given", problem=problem.bare())
+    return examine(problem, replace(context, start=_read_points(points, problem.design.d)))
 
 
 def _read_points(points: Any, d: int) -> Floats:

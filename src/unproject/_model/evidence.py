@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,8 @@ class Candidate:
     """Every point that the solver saw fit all the measurements, ghosts included."""
     exhaustive: bool = False
     """Whether the pool is known to be complete."""
+    origin: Hashable = None
+    """Names the independent start that led here; None if it carried on from other points."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,11 @@ from unproject._numerics.least_squares import LeastSquares
 
 _PARALLEL = 1e-7
 """Directions that agree to this are repeats. Repeats agree on any labelling, so they are no evidence."""
+_NEARLY = 0.02
+"""Directions further apart than this angle are never repeats, however coarse the noise."""
+_AMPLE = 20
+"""With this many unlike directions for each dimension, a design does not rest on its repeats."""
+_SKETCH, _CHUNK = 8, 256
 _UNEQUAL_ROWS = 10.0
 """Rows whose lengths differ by more than this factor may be in different units, noise included."""
 
@@ -95,6 +101,34 @@ def parallel_groups(design: Design) -> tuple[Ints, Floats]:
 def distinct_rows(design: Design) -> Ints:
     """One view for each set of parallel ones, and none for a view of zeros."""
     return np.flatnonzero(design.derived(parallel_groups)[0] == np.arange(design.n))
+
+
+def unrepeated_rows(directions: Floats, blur: float) -> Ints:
+    """One of each set of rows that are parallel to within a few times `blur`, or all if many are unlike."""
+    n, d = directions.shape
+    sketch = (
+        directions
+        if d <= _SKETCH
+        else directions @ np.sin(np.outer(np.arange(1, d + 1) ** 1.5, np.arange(1, _SKETCH + 1)))
+    )
+    lengths = np.linalg.norm(sketch, axis=1)
+    rows, kept = np.flatnonzero(lengths), np.empty(0, np.intp)
+    units, cosine = (
+        sketch / np.maximum(lengths, 1e-300)[:, None],
+        math.cos(np.clip(3 * blur, _PARALLEL, _NEARLY)),
+    )
+    for first in range(0, len(rows), _CHUNK):
+        new = rows[first : first + _CHUNK]
+        new = new[~(np.abs(units[new] @ units[kept].T) > cosine).any(axis=1)]
+        alike = np.abs(units[new] @ units[new].T) > cosine
+        # Every few rows along a dense fan must survive, so a row is dropped only for one that is kept.
+        free = np.ones(len(new), bool)
+        for row in np.flatnonzero(alike.sum(axis=1) > 1):
+            free[row + 1 :] &= ~(alike[row, row + 1 :] & free[row])
+        kept = np.append(kept, new[free])
+        if len(kept) > _AMPLE * d:
+            return np.arange(n)
+    return kept
 
 
 def has_repeats(design: Design) -> bool:

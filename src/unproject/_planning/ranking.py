@@ -12,8 +12,9 @@ import numpy as np
 from unproject._model.errors import InputError
 from unproject._model.limits import memory_budget
 from unproject._model.problem import Problem, Shape
+from unproject._planning.engines import suits_lists
+from unproject._rows.cores import full_rows, ordinary_rows
 from unproject._rows.frame import CLEAN, make_frame
-from unproject._verdict.judge import judged_whole
 from unproject._verdict.list_choice import is_small
 from unproject.solvers import METHODS, get_solver
 from unproject.solvers.base import Assessment
@@ -80,9 +81,23 @@ def plan_problem(problem: Problem, method: str) -> list[tuple[Planned, Problem]]
             for entry, whole in entries
         ]
     # With few noisy views only the search can tell ghosts from points, and a small search is soon done.
-    listed = not judged_whole(problem) and (problem.complete or is_small(problem.design, problem.counts))
+    listed = suits_lists(problem) and (problem.complete or is_small(problem.design, problem.counts))
     first = "search" if listed else None
     return sorted(entries, key=lambda pair: (pair[0].method != first, pair[0].expected_seconds))
+
+
+def plan_ordinary_rows(
+    problem: Problem, entries: list[tuple[Planned, Problem]], method: str
+) -> list[tuple[Planned, Problem]]:
+    """Further solvers, for the complete rows that show no fault. None if all the rows are like that."""
+    whole = next((part for _, part in entries if part.complete), problem)
+    if not whole.complete or (core := ordinary_rows(whole)) is None:
+        return []
+    return [
+        (entry, core)
+        for entry in rank_solvers(shape_of(core), method)
+        if not entry.refusal and entry.method != "search"
+    ]
 
 
 def rank_solvers(shape: Shape, method: str = "auto") -> tuple[Planned, ...]:
@@ -116,14 +131,3 @@ def shape_of(problem: Problem) -> Shape:
         bits = math.log2(max(np.median(np.nanstd(problem.values[rows], axis=1) / design.noise[rows]), 1))
     k = problem.k or max(int(np.median(problem.counts)), 1)
     return Shape(d=design.d, k=k, n=design.n, bits=bits, r=design.r, complete=False, linear=problem.linear)
-
-
-def full_rows(problem: Problem) -> Problem | None:
-    """The rows of imperfect scalar data that have the usual length, if there are enough to go on."""
-    if problem.complete or problem.design.r > 1 or not problem.linear:
-        return None
-    k = problem.k if problem.k_stated else int(np.bincount(problem.counts).argmax())
-    rows = np.flatnonzero(problem.counts == k)
-    if not k or len(rows) <= max(problem.design.d, problem.design.n / 4):
-        return None
-    return problem.select(rows).with_k(k)

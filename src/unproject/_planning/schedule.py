@@ -9,16 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from unproject._model.context import CLOCK, Context, Deadline, TimeUpError
 from unproject._model.problem import Problem
 from unproject._model.types import Floats
+from unproject._planning.engines import Verdict, better, judge
 from unproject._planning.ranking import REMOTE, Planned
 from unproject._result.fields import Attempt, Status
-from unproject._result.result import Conclusive, Result
-from unproject._verdict.judge import judge
 from unproject.solvers import get_solver
 from unproject.solvers.base import Step
 
@@ -30,28 +30,10 @@ _MOST_LANES = 16
 _LAST_RESORT = 1.0
 """Modelled seconds left to the rest once every solver with a real chance has finished."""
 _REPORT_SECONDS = 0.2
-_STANDING = {Status.SOLVED: 3, Status.AMBIGUOUS: 2, Status.PARTIAL: 1}
 
 
-def better(*results: Result | None) -> Result | None:
-    """The result to keep; the first on a tie."""
-    return min((each for each in results if each is not None), key=_shortfall, default=None)
-
-
-def _shortfall(result: Result) -> tuple[int, int, bool, float]:
-    residual = math.inf if math.isnan(result.residual) else result.residual
-    return -_STANDING.get(result.status, 0), -int(result.reliable.sum()), not is_final(result), residual
-
-
-def _progress(result: Result | None) -> int:
-    return 0 if result is None else int(result.reliable.sum())
-
-
-def is_final(result: Result | None) -> bool:
-    """Whether further search would only find the same again."""
-    return result is not None and (
-        result.status in (Status.SOLVED, Status.AMBIGUOUS) or isinstance(result, Conclusive)
-    )
+def _progress(verdict: Verdict | None) -> int:
+    return 0 if verdict is None else int(verdict.result.reliable.sum())
 
 
 @dataclass
@@ -63,41 +45,43 @@ class Lane:
     """What the solver works on. Candidates are judged on `whole`."""
     whole: Problem
     context: Context
-    best: Result | None = None
+    best: Verdict | None = None
     work: float = 0.0
     seconds: float = 0.0
     finished: bool = False
+    proposed: bool = False
     _steps: Iterator[Step] | None = None
+    _origin: object = None
 
     def advance(self, budget: float, start: Floats | None, pause: Callable[[], None] = lambda: None) -> None:
         """Work until the budget is spent or there is a final answer."""
         began, goal = CLOCK.now(), self.work + budget
         try:
-            while self.work < goal and not self.finished and not is_final(self.best):
+            while self.work < goal and not self.finished and not (self.best and self.best.final):
                 self.step(start)
                 pause()
                 start = start if self._steps is not None else None
         finally:
             self.seconds += CLOCK.now() - began
 
-    def step(self, start: Floats | None = None) -> Result | None:
+    def step(self, start: Floats | None = None) -> None:
         """One step of the solver, and the verdict on its candidate if it has one."""
         solver = get_solver(self.entry.method)
         self.context.deadline.check()
         if self._steps is None:
             self._steps = solver.propose(self.problem, replace(self.context, start=start))
+            self._origin = object() if start is None else None
         step = next(self._steps, None)
         if step is None:
             self._steps, self.finished = None, not solver.restarts
             self.work += 1e-4
-            return None
+            return
         self.work += step.work
-        if step.candidate is None:
-            return None
-        self.work += 5e-4 + 2e-7 * self.whole.values.size
-        result = replace(judge(self.whole, step.candidate, self.context), method=self.entry.method)
-        self.best = better(self.best, result)
-        return result
+        if step.candidate is not None:
+            self.work += 5e-4 + 2e-7 * self.whole.values.size
+            candidate = replace(step.candidate, origin=self._origin)
+            self.best = judge(self.whole, candidate, self.context, self.entry.method, self.best)
+            self.proposed = True
 
 
 @dataclass
@@ -107,38 +91,47 @@ class Schedule:
     problem: Problem
     entries: list[tuple[Planned, Problem]]
     context: Context
-    lanes: dict[tuple[str, int], Lane] = field(default_factory=dict)
-    best: Result | None = None
+    lanes: dict[tuple[str, int, int], Lane] = field(default_factory=dict)
+    best: Verdict | None = None
     work: float = 0.0
     """Modelled seconds of the lanes that count, up to and including the winner."""
     _began: float = field(default_factory=CLOCK.now)
     _next_report: float = 0.0
 
-    def lane(self, entry: Planned, problem: Problem, number: int) -> Lane:
-        if (entry.method, number) not in self.lanes:
-            context = Context(self.context.spawn().rng, Deadline(math.inf, self.context.deadline))
-            self.lanes[entry.method, number] = Lane(entry, problem, self.problem, context)
-        return self.lanes[entry.method, number]
+    @property
+    def done(self) -> bool:
+        return self.best is not None and self.best.final
 
-    def run(self, total: float) -> None:
+    def lane(self, entry: Planned, problem: Problem, number: int) -> Lane:
+        if (key := (entry.method, id(problem), number)) not in self.lanes:
+            context = Context(self.context.spawn().rng, Deadline(math.inf, self.context.deadline))
+            self.lanes[key] = Lane(entry, problem, self.problem, context)
+        return self.lanes[key]
+
+    def begin(self, total: float) -> None:
+        """Let the best solver run alone."""
+        self._run_round([(self.lane(*self.entries[0], 0), min(self._first_budget, total))])
+
+    def carry_on(self, total: float) -> None:
         """Search until there is a final answer, or `total` modelled seconds are spent."""
-        first, problem = self.entries[0]
-        budget = min(max(_FIRST_BUDGET * first.seconds, _SHORTEST_BUDGET), total)
-        jobs = [(self.lane(first, problem, 0), budget)]
-        stale = 0
-        while jobs:
-            before = self.best
-            self._run_round(jobs)
-            # A partial answer that more rounds do not improve is what the data allows.
-            stale = stale + 1 if _progress(self.best) == _progress(before) > 0 else 0
+        budget, stale = self._first_budget, 0
+        if not self.lane(*self.entries[0], 0).work:
+            self.begin(total)
+        while not self.done and stale < 2:
             if all(
                 entry.chance < REMOTE or self.lane(entry, part, 0).finished for entry, part in self.entries
             ):
                 total = min(total, self.work + _LAST_RESORT)
-            if is_final(self.best) or self.work >= total or stale >= 2:
+            budget, before = min(2 * budget, total - self.work + _SHORTEST_BUDGET), self.best
+            if self.work >= total or not (jobs := list(self._share(budget))):
                 return
-            budget = min(2 * budget, total - self.work + _SHORTEST_BUDGET)
-            jobs = list(self._share(budget))
+            self._run_round(jobs)
+            # A partial answer that more rounds do not improve is what the data allows.
+            stale = stale + 1 if _progress(self.best) == _progress(before) > 0 else 0
+
+    @property
+    def _first_budget(self) -> float:
+        return max(_FIRST_BUDGET * self.entries[0][0].seconds, _SHORTEST_BUDGET)
 
     def _share(self, budget: float) -> Iterator[tuple[Lane, float]]:
         """Split a round's budget. Each unfinished solver gets some, as forecasts fail on unusual data."""
@@ -153,11 +146,16 @@ class Schedule:
 
     def _run_round(self, jobs: list[tuple[Lane, float]]) -> None:
         # The first lane of each solver is handed the best points so far, if they are a full set.
-        start = None if self.best is None or len(self.best.points) != self.problem.k else self.best.points
-        runs = [
-            partial(lane.advance, budget, start if lane is self.lanes[lane.entry.method, 0] else None)
-            for lane, budget in jobs
-        ]
+        points = None if self.best is None else self.best.result.points
+        runs = []
+        for lane, budget in jobs:
+            handed = (
+                points is not None
+                and len(points) == lane.problem.k
+                and lane is self.lane(lane.entry, lane.problem, 0)
+            )
+            lane.best = self.best
+            runs.append(partial(lane.advance, budget, points if handed else None))
         spent = [lane.work for lane, _ in jobs]
         pool = ThreadPoolExecutor(self.context.n_jobs) if min(self.context.n_jobs, len(jobs)) > 1 else None
         futures = [pool.submit(run) for run in runs] if pool else []
@@ -169,11 +167,14 @@ class Schedule:
                     futures[place].result()
                 else:
                     runs[place](self._report)
-                self.best, self.work = better(self.best, lane.best), self.work + lane.work - spent[place]
-                if is_final(self.best):
+                self.best = better(self.problem, self.best, lane.best)
+                self.work += lane.work - spent[place]
+                if self.done:
                     return
         except TimeUpError:
-            self.best = better(self.best, *(lane.best for lane, _ in jobs))
+            for lane, _ in jobs:
+                with suppress(TimeUpError):
+                    self.best = better(self.problem, self.best, lane.best)
             raise
         finally:
             if pool:
@@ -188,11 +189,12 @@ class Schedule:
             self.context.report("searching", now - self._began, limit if math.isfinite(limit) else None)
 
     def attempts(self) -> tuple[Attempt, ...]:
-        attempts = []
-        for entry, _ in self.entries:
-            lanes = [lane for lane in self.lanes.values() if lane.entry is entry and lane.seconds]
-            best = better(*(lane.best for lane in lanes))
-            if lanes:
-                outcome = "found nothing" if best is None else best.status.value
-                attempts.append(Attempt(entry.method, sum(lane.seconds for lane in lanes), outcome))
+        attempts, kept = [], None if self.best is None else self.best.result
+        for method in dict.fromkeys(entry.method for entry, _ in self.entries):
+            if lanes := [
+                lane for lane in self.lanes.values() if lane.entry.method == method and lane.seconds
+            ]:
+                outcome = Status.FAILED.value if any(lane.proposed for lane in lanes) else "found nothing"
+                outcome = kept.status.value if kept is not None and kept.method == method else outcome
+                attempts.append(Attempt(method, sum(lane.seconds for lane in lanes), outcome))
         return tuple(attempts)

@@ -2,45 +2,70 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from unproject._model.context import Context, TimeUpError
+from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem
 from unproject._numerics.blas import serial_blas
 from unproject._planning.advice import what_next
-from unproject._planning.effort import search
+from unproject._planning.effort import search, seek_rivals
+from unproject._planning.engines import judge, suits_lists
 from unproject._planning.ranking import Planned, plan_problem, shape_of, with_evident_k
 from unproject._planning.schedule import Schedule
 from unproject._result.fields import Status
 from unproject._result.result import Result, no_points
-from unproject._rows.frame import make_frame
-from unproject._rows.misfit import means_misfit
-from unproject._verdict.judge import judged_whole
+from unproject._verdict.restate import hold_to
 
 
 def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
-    """`recover` for a validated problem. Whatever the outcome, it returns a result."""
+    """`recover` for a validated problem. Whatever the outcome, it returns a result.
+
+    Points in `context.start` are judged first.
+    """
+    return _run(problem, context, method, lambda schedule: search(schedule, method))
+
+
+def examine(problem: Problem, context: Context) -> Result:
+    """`verify` for the points in `context.start`: they are judged as a solver's would be, and stay put."""
+    assert context.start is not None
+    return hold_to(_run(problem, context, "auto", seek_rivals), context.start)
+
+
+def _run(problem: Problem, context: Context, method: str, effort: Callable[[Schedule], None]) -> Result:
     if not problem.counts.any():
-        return replace(_nothing(problem, "There are no values."), problem=problem)
+        return replace(_nothing(problem, "There are no values."), problem=problem, views=problem.design.views)
+    schedule, planned, timed_out = Schedule(problem, [], context), [], False
     with serial_blas():
-        problem = with_evident_k(problem)
-        planned = plan_problem(problem, method)
-        schedule = Schedule(problem, [pair for pair in planned if not pair[0].refusal], context)
-        timed_out = False
         try:
-            search(schedule, "alternating" if method == "auto" else method)
+            context.deadline.check()
+            schedule.problem = problem = with_evident_k(problem)
+            planned = plan_problem(problem, method)
+            schedule.entries = [pair for pair in planned if not pair[0].refusal]
+            if context.start is not None:
+                start, name = Candidate(context.start, origin="given"), method.replace("auto", "alternating")
+                schedule.best = judge(problem, start, context, name, None)
+            effort(schedule)
         except TimeUpError:
             timed_out = True
-        result = schedule.best or _nothing(problem, _why_nothing(schedule, planned, timed_out))
-        if result.status in (Status.FAILED, Status.PARTIAL) and judged_whole(problem):
-            if reason := means_misfit(problem.derived(make_frame)):
-                result = replace(result, message=reason)
-            else:
-                result = replace(
-                    result, message=f"{result.message} {what_next(shape_of(problem), timed_out)}"
-                )
+        verdict = schedule.best
+        result = verdict.result if verdict else _nothing(problem, _why_nothing(schedule, planned, timed_out))
+        message = result.message
+        if result.status in (Status.FAILED, Status.PARTIAL):
+            message += " The time limit cut the search short." * (timed_out and verdict is not None)
+            unfound = verdict is None or (verdict.posterior and verdict.posterior.appraisal.log_odds < 0)
+            if (
+                unfound
+                and planned
+                and problem.complete
+                and not suits_lists(problem)
+                and effort is not seek_rivals
+            ):
+                message += f" {what_next(shape_of(problem), timed_out)}"
     return replace(
         result,
+        message=message,
         attempts=schedule.attempts(),
         timed_out=timed_out,
         views=problem.design.views,

@@ -25,7 +25,7 @@ def unit_variances(frame: Frame, polished: Polished, deadline: Deadline) -> Floa
         return np.tile((fit.inverse**2).sum(axis=1), (k, 1))
     size = k * fit.rank
     if size**2 * (frame.n / 2 + 4 * size) + 300 * frame.n * k**2 > _JOINT_WORK:
-        return _point_by_point(frame, lost, deadline)
+        return point_variances(frame, lost, deadline)
     information = np.eye(size).reshape(k, fit.rank, k, fit.rank)
     covariance = _label_covariance(frame, polished, deadline)
     for a in range(k):
@@ -61,16 +61,27 @@ def _label_covariance(frame: Frame, polished: Polished, deadline: Deadline) -> F
     return np.asarray(np.linalg.solve(np.eye(frame.k) + own * covariance, covariance))
 
 
-def _point_by_point(frame: Frame, lost: Floats, deadline: Deadline) -> Floats:
-    """With many points, each is confused with a different one in each row, so their errors barely couple."""
+def point_variances(
+    frame: Frame, lost: Floats, deadline: Deadline, precisions: Floats | None = None
+) -> Floats:
+    """With many points, each is confused with a different one in each row, so their errors barely couple.
+
+    `precisions`, of shape (n, k) as `lost` is, are those of the values if they differ.
+    """
     fit = frame.fit
-    lost = lost / (1 + 2 * fit.leverage[:, None] * lost)
+    kept = 1 - lost / (1 + 2 * fit.leverage[:, None] * lost)
+    typical = (
+        np.ones(frame.k)
+        if precisions is None
+        else np.nanmedian(np.where(precisions > 0, precisions, np.nan), axis=0)
+    )
+    deficits = 1 - (kept if precisions is None else kept * precisions / typical)
     variances = np.empty((frame.k, frame.d))
     for j in range(frame.k):
         deadline.check()
-        rows = np.flatnonzero(lost[:, j] > 1e-4)
-        information = np.eye(fit.rank) - (fit.basis[rows].T * lost[rows, j]) @ fit.basis[rows]
-        variances[j] = ((fit.inverse @ _inverse_root(information)) ** 2).sum(axis=1)
+        rows = np.flatnonzero(np.abs(deficits[:, j]) > 1e-4)
+        information = np.eye(fit.rank) - (fit.basis[rows].T * deficits[rows, j]) @ fit.basis[rows]
+        variances[j] = ((fit.inverse @ _inverse_root(information)) ** 2).sum(axis=1) / typical[j]
     return variances
 
 

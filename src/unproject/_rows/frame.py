@@ -14,6 +14,7 @@ from unproject._model.types import Floats, Ints
 from unproject._numerics.chance import f_quantile
 from unproject._numerics.least_squares import EPSILON
 from unproject._numerics.scaling import Scaling, distinct_rows, rows_are_unequal, scale_design
+from unproject._rows.level import Sample, infer_level, stated_sample
 
 CLEAN = 16.0
 """A misfit within this factor of the rounding of one float64 is no sign of noise."""
@@ -75,10 +76,18 @@ class Frame:
         return math.sqrt(self.k * squares / self.noise_dof) if self.noise_dof else 0.0
 
     @cached_property
+    def hints(self) -> list[Sample]:
+        """What shows the noise whatever the labels: the row means, and then any stated level."""
+        means = Sample(self.noise_dof * max(self.mean_noise, self.rounding) ** 2, self.noise_dof)
+        return [means] * (self.noise_dof > 0) + stated_sample(self.stated_noise)
+
+    @cached_property
     def noise(self) -> float:
         """The best guess at the noise before any point is found; never below float64's rounding."""
-        shown = self.mean_noise if self.noise_dof else self.written_noise
-        return max(shown if self.stated_noise is None else self.stated_noise, self.rounding)
+        if not self.hints:
+            return max(self.written_noise, self.rounding)
+        # Where the two hints disagree the means prevail, so that stating the noise changes no search.
+        return infer_level(self.hints[0], self.hints[1:], self.rounding).noise
 
     @cached_property
     def written_noise(self) -> float:
@@ -102,7 +111,9 @@ class Frame:
     def most_noise(self) -> float:
         """A level that the true points' residual is unlikely to pass; infinite if nothing tells."""
         if self.stated_noise is not None:
-            return self.noise * (1.25 + 4 / math.sqrt(max(self.fit.spare, 1) * self.k))
+            return max(self.noise, self.stated_noise) * (
+                1.25 + 4 / math.sqrt(max(self.fit.spare, 1) * self.k)
+            )
         if not self.noise_dof:
             return math.inf
         return self.noise * math.sqrt(f_quantile(self.fit.spare * max(self.k - 1, 1), self.noise_dof)) * 1.03

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unproject._model.types import Floats, Ints
-from unproject._numerics.chance import ODDS, labellings
+from unproject._model.types import Bools, Floats, Ints
 from unproject._rows.frame import CLEAN, Frame
 from unproject._rows.permutations import posterior
+
+DECISIVE = 14.0
+"""Log odds of about a million to one. Nothing depends on how far they are passed."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Labelled:
     values: Floats
     residual: Floats
     """Kept apart from the values, as it may be near their last digit."""
+    seen: Bools | None = None
+    """Which values were measured, if not all."""
     sharpening: float = 0.0
     """The log of the factor by which exact arithmetic shows the residual to be smaller still."""
 
@@ -32,25 +36,33 @@ class Labelled:
         return self.values - self.residual
 
 
-def log_odds(frame: Frame, rows: Ints, fit: Labelled, groups: Ints, noise: Floats) -> Floats:
+def log_odds(
+    frame: Frame, rows: Ints, fit: Labelled, groups: Ints, noise: Floats, price: float = 0.0
+) -> Floats:
     """The log odds, from the given rows, for each group of points. `noise` has one level a group."""
     (count, size), n, d = groups.shape, len(rows), frame.fit.rank
     values, residual = (
         _centred(array[rows][:, groups].transpose(1, 0, 2)) / noise[:, None, None]
         for array in (fit.values, fit.residual)
     )
+    # A row counts by the share of its differences that were measured.
+    shares = np.ones((count, n))
+    if fit.seen is not None:
+        shares = np.maximum(fit.seen[rows][:, groups].sum(axis=2).T - 1, 0) / (size - 1)
     predicted = values - residual
     signal = (predicted**2).sum(axis=(1, 2)) / (d * (size - 1))
-    describing = d * (size - 1) / 2 * (np.log1p(signal) + 1) + labellings(n, size)
-    chance = _chance_fit((values**2).sum(axis=2), size - 1, frame.fit.squared_lengths[rows])
-    rest = (n - d) * (size - 1) * fit.sharpening - describing - chance
+    describing = d * (size - 1) / 2 * (np.log1p(signal) + 1) + (shares.sum(axis=1) - 1) * math.lgamma(
+        size + 1
+    )
+    chance = _chance_fit((values**2).sum(axis=2), size - 1, frame.fit.squared_lengths[rows], shares)
+    rest = (n - d) * (size - 1) * fit.sharpening - describing - chance - price
     # The given labelling alone is a lower bound, and often enough.
     likelihood = -(residual**2).sum(axis=(1, 2)) / 2
-    if np.any(likelihood + rest < ODDS) and noise.min() > CLEAN * frame.rounding:
-        ascending = np.sort(values, axis=2).reshape(-1, size)
-        likelihood = (
-            posterior(predicted.reshape(-1, size), ascending, 1.0).log_weight.reshape(count, n).sum(axis=1)
-        )
+    unsure = np.flatnonzero(likelihood + rest < DECISIVE + d * (size - 1))
+    if len(unsure) and noise.min() > CLEAN * frame.rounding:
+        ascending = np.sort(values[unsure], axis=2).reshape(-1, size)
+        weights = posterior(predicted[unsure].reshape(-1, size), ascending, 1.0).log_weight
+        likelihood[unsure] = (weights.reshape(-1, n) * (shares[unsure] > 0)).sum(axis=1)
     return np.asarray(likelihood + rest)
 
 
@@ -58,7 +70,7 @@ def _centred(array: Floats) -> Floats:
     return np.asarray(array - array.mean(axis=2, keepdims=True))
 
 
-def _chance_fit(squares: Floats, dof: int, lengths: Floats) -> Floats:
+def _chance_fit(squares: Floats, dof: int, lengths: Floats, shares: Floats) -> Floats:
     """The log-likelihood of independent Gaussian values, under the best of three laws for a row's spread."""
     variance = squares / dof
     pooled = variance.mean(axis=1, keepdims=True)
@@ -67,5 +79,5 @@ def _chance_fit(squares: Floats, dof: int, lengths: Floats) -> Floats:
     fits = []
     for law, price in laws:
         law = np.maximum(law, 1.0)
-        fits.append(-(dof / 2 * (np.log(law) + variance / law) + price).sum(axis=1))
+        fits.append(-(shares * (dof / 2 * (np.log(law) + variance / law) + price)).sum(axis=1))
     return np.asarray(np.max(fits, axis=0))

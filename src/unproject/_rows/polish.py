@@ -16,6 +16,7 @@ from unproject._model.context import Deadline
 from unproject._model.types import Floats
 from unproject._rows.alternation import arrange
 from unproject._rows.frame import CLEAN, Frame
+from unproject._rows.level import Level, Sample, infer_level
 from unproject._rows.permutations import posterior
 
 _STEPS = 400
@@ -23,7 +24,7 @@ _SETTLED = 2e-3
 """EM ends when a step moves the points by this many standard errors, in the mean."""
 _MEMORY = 6
 """Steps that Anderson's acceleration combines. Plain EM crawls when noise hides most labels."""
-_MOST_LEVERAGE = 0.9
+MOST_LEVERAGE = 0.9
 """Holding out a row beyond this leverage would amplify its own noise instead."""
 
 
@@ -39,14 +40,13 @@ class Polished:
     """Shape (n, k): the variance of that value over labellings."""
     residual: Floats
     """Shape (n, k): what the fit leaves of `expected`."""
-    noise: float
+    level: Level
     squares: Floats
     """Shape (k,): each point's expected sum of squared residuals."""
 
-    def row_squares(self, frame: Frame) -> Floats:
-        """Each row's expected sum of squared errors: its residuals, allowing for its pull on the fit."""
-        squares = ((self.expected - self.predicted) ** 2).sum(axis=1) + frame.k * frame.mean_misfit**2
-        return np.asarray(squares / np.maximum(1 - frame.fit.leverage, 1e-3) + self.doubt.sum(axis=1))
+    @property
+    def noise(self) -> float:
+        return self.level.noise
 
 
 def settle(frame: Frame, arranged: Floats, doubt: Floats) -> Polished:
@@ -57,20 +57,24 @@ def settle(frame: Frame, arranged: Floats, doubt: Floats) -> Polished:
     # Projected again, or the product's rounding in all n rows would be charged to the few spare ones.
     residual = frame.fit.misfit(arranged - predicted)
     squares = np.einsum("ij,ij->j", residual, residual) + (1 - frame.fit.leverage) @ doubt
-    noise = pooled_noise(frame, float(squares.sum()))
-    return Polished(offsets, predicted, arranged, doubt, residual, noise, squares)
+    level = pooled_level(frame, float(squares.sum()))
+    return Polished(offsets, predicted, arranged, doubt, residual, level, squares)
 
 
-def pooled_noise(frame: Frame, squares: float) -> float:
-    """The noise level from the offsets' residuals and the row means' together."""
-    dof = frame.fit.spare * (frame.k - 1) + frame.noise_dof
-    estimate = math.sqrt((squares + frame.noise_dof * frame.mean_noise**2) / max(dof, 1))
-    return max(estimate, frame.rounding)
+def pooled_level(frame: Frame, squares: float) -> Level:
+    """The noise level from the offsets' residuals, and from the hints that agree with them."""
+    dof = frame.fit.spare * (frame.k - 1)
+    noise = math.sqrt((squares + frame.noise_dof * frame.mean_noise**2) / max(dof + frame.noise_dof, 1))
+    if noise <= CLEAN * frame.rounding and (dof + frame.noise_dof or not frame.stated_noise):
+        return Level(max(noise, frame.rounding), dof + frame.noise_dof, vouched=True, excess=False)
+    # With one point the means are all the residuals that there are.
+    own, *hints = [Sample(squares, dof)] * (dof > 0) + frame.hints
+    return infer_level(own, hints, 2 * CLEAN * frame.rounding)
 
 
 def held_out(frame: Frame, predicted: Floats, expected: Floats) -> tuple[Floats, Floats]:
     """What the other rows predict for each row, and the factor by which that widens the noise's variance."""
-    widening = 1 / (1 - np.minimum(frame.fit.leverage, _MOST_LEVERAGE))
+    widening = 1 / (1 - np.minimum(frame.fit.leverage, MOST_LEVERAGE))
     return expected + (predicted - expected) * widening[:, None], widening
 
 
@@ -93,7 +97,7 @@ def polish(frame: Frame, predicted: Floats, noise: float, deadline: Deadline) ->
         coordinates = basis.T @ mean
         refit = basis @ coordinates
         squares = float(np.vdot(mean - refit, mean - refit) + (1 - frame.fit.leverage) @ doubt.sum(axis=1))
-        level = pooled_noise(frame, squares)
+        level = pooled_level(frame, squares).noise
         moved = float(np.linalg.norm(refit - predicted)) / (level * math.sqrt(coordinates.size))
         if moved < _SETTLED and abs(level / noise - 1) < _SETTLED:
             break
@@ -115,19 +119,3 @@ def extrapolate(history: list[tuple[Floats, Floats]]) -> Floats:
     mix = np.linalg.lstsq(np.diff(changes, axis=0).T, changes[-1], rcond=1e-6)[0]
     jump = -mix @ np.diff(states, axis=0)
     return np.asarray(states[-1] + jump if (jump + changes[-1]) @ changes[-1] > 0 else states[-1])
-
-
-def advantage(frame: Frame, first: Polished, second: Polished) -> float:
-    """The log of the likelihood ratio of two fits, each at its own noise level."""
-    if max(first.noise, second.noise) <= CLEAN * frame.rounding:
-        return 0.0
-    noises = np.array([first.noise, second.noise])
-    if frame.stated_noise:
-        noises = np.maximum(noises, frame.stated_noise)
-    likelihoods = [
-        posterior(fit.predicted, frame.values, noise**2).log_weight.sum()
-        - frame.fit.spare * (frame.k - 1) * math.log(noise)
-        - frame.noise_dof * (math.log(noise) + (frame.mean_noise / noise) ** 2 / 2)
-        for fit, noise in zip((first, second), noises, strict=True)
-    ]
-    return float(likelihoods[0] - likelihoods[1])

@@ -10,6 +10,7 @@ import numpy as np
 
 from unproject._model.context import Deadline
 from unproject._model.types import Floats, Ints, Objects
+from unproject._numerics.chance import f_quantile
 from unproject._numerics.exact import exact_directions, from_flint, refine, to_flint
 from unproject._rows.frame import Frame
 
@@ -59,3 +60,15 @@ def sharpen(frame: Frame, places: Ints, bits: float, deadline: Deadline) -> Shar
     rounded = (from_flint(fit.numerators).T + ((1 << dropped) >> 1)) >> dropped
     points = np.array([Fraction(entry, 1 << kept) for entry in rounded.ravel().tolist()], dtype=object)
     return Sharpened(points.reshape(rounded.shape), residual, fit.misfit_exponent, log_noise)
+
+
+def disagrees(frame: Frame, sharpened: Sharpened) -> bool:
+    """Whether, past float64's digits, the residuals are far above what the row means show."""
+    if not frame.noise_dof or frame.k == 1:
+        return False
+    means = sharpened.residual.mean(axis=1, keepdims=True)
+    within = float(((sharpened.residual - means) ** 2).sum()) / (frame.k - 1)
+    # Sums of rounded values are often exact by luck, so the means get the benefit of one rounding step.
+    written = frame.numbers.written_bits + sharpened.exponent - math.log2(frame.magnitude)
+    between = max(frame.k * float((means**2).sum()), frame.noise_dof * 4.0 ** -max(min(written, 400), -400))
+    return within > between * f_quantile(frame.noise_dof * (frame.k - 1), frame.noise_dof, 1e-6)

@@ -1,18 +1,23 @@
-"""Looks for other point sets that fit complete scalar data as well as a given one."""
+"""Where other point sets that fit the rows might lie. The engine fits and weighs each suggestion."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from unproject._model.context import Deadline
+from unproject._model.likelihood import same_point_radius
 from unproject._model.types import Floats, Ints
-from unproject._numerics.chance import ODDS
+from unproject._numerics.freedom import exchange_blocks
+from unproject._numerics.least_squares import LeastSquares
 from unproject._rows.cover import Pool
 from unproject._rows.frame import Frame
 from unproject._rows.meeting import consistent_points, probes
-from unproject._rows.polish import Polished
+from unproject._rows.odds import DECISIVE
+from unproject._rows.reading import Reading
+from unproject._rows.seams import trades
 
 _CHEAP_LISTING = 5e4
 """Work, in probes, spent on listing all solutions of data that shows no special structure."""
@@ -20,52 +25,116 @@ _DEAR_LISTING = 2e7
 """The same for whole-number data, where second solutions are common."""
 _LARGEST_POOL = 3000
 _SHAKES = (3, 4, 5, 6) * 3
+"""In standard errors."""
 _CROWDED = 12
 """Rows a dimension below which the honesty benchmark shows nearby peaks."""
-_LARGEST_SHAKEN = 1000
+_SMALL = 1000
+"""Values in a problem that is cheap to shake, and rows in one whose seams are cheap to find."""
+_SEAM_WORK, _MOST_PAIRS = 5e7, 45
+"""Entries of the graphs searched for seams, and pairs of points, at most."""
 
 
-def swaps(frame: Frame, places: Ints, noise: float) -> Iterator[tuple[Ints, Floats]]:
-    """Exchanges of neighbouring values in one row that cost almost nothing, yet move the points.
+def swaps(reading: Reading) -> Iterator[tuple[Ints, Floats, float]]:
+    """Exchanges of neighbouring values in one row that cost little, yet move the points.
 
-    Yields the two points and the first one's move, shape (d,); the second moves the opposite way.
+    Yields the two points; the first one's move, shape (d,), which the second makes the other way; and the log
+    of the likelihood lost.
     """
-    fit = frame.fit
-    gaps = np.diff(frame.values, axis=1)
+    frame, noise = reading.frame, reading.level.noise
+    fit, gaps = frame.fit, np.diff(frame.values, axis=1)
     # A settled fit's residuals are a few noise levels, so only these swaps can be cheap.
-    moving = (gaps * np.sqrt(fit.leverage)[:, None] > 3 * noise) & (
-        gaps * (1 - fit.leverage)[:, None] < 20 * noise
-    )
+    moving = gaps * np.sqrt(fit.leverage)[:, None] > 3 * noise
+    moving &= gaps * (1 - fit.leverage)[:, None] < 20 * noise
     if not moving.any():
         return
-    owners = np.argsort(places, axis=1)
-    residual = np.take_along_axis(
-        fit.misfit(np.take_along_axis(frame.values, places, axis=1)), owners, axis=1
-    )
-    cost = gaps * (gaps * (1 - fit.leverage)[:, None] - np.diff(residual, axis=1))
-    for i, j in np.argwhere(moving & (cost < ODDS * noise**2)):
-        yield owners[i, j : j + 2], fit.inverse @ fit.basis[i] * gaps[i, j]
+    owners = np.argsort(reading.places, axis=1)
+    residual = np.take_along_axis(fit.misfit(reading.values), owners, axis=1)
+    costs = gaps * (gaps * (1 - fit.leverage)[:, None] - np.diff(residual, axis=1)) / noise**2
+    for i, j in np.argwhere(moving & (costs < DECISIVE)):
+        yield (
+            owners[i, j : j + 2],
+            fit.inverse @ fit.basis[i] * gaps[i, j],
+            0 if reading.clean else costs[i, j],
+        )
 
 
-def shaken(frame: Frame, fit: Polished) -> Iterator[Floats]:
-    """Offsets a few standard errors away. With few rows and unsure labels, another peak may be that near."""
-    doubt = float(frame.fit.leverage @ fit.doubt.max(axis=1)) / (frame.fit.rank * fit.noise**2)
-    if doubt < 0.02 or frame.n > _CROWDED * frame.fit.rank or frame.values.size > _LARGEST_SHAKEN:
+def seams(reading: Reading) -> Iterator[Floats]:
+    """Points after two of them trade their values in a set of rows. The worst-fitting pairs come first."""
+    frame = reading.frame
+    rows = np.arange(0, frame.n, max(frame.n // max(_SMALL, 6 * frame.d), 1))
+    values = reading.points / frame.scaling.units @ frame.directions.T + reading.misfit.T
+    fit, hat = frame.fit, None
+    for pair in _suspect_pairs(reading)[: int(min(_SEAM_WORK / len(rows) ** 2, _MOST_PAIRS))]:
+        reading.deadline.check()
+        shared = rows if reading.seen is None else rows[reading.seen[rows][:, pair].all(axis=1)]
+        if len(shared) < 2:
+            continue
+        if hat is None or reading.seen is not None:
+            fit = frame.fit if len(shared) == frame.n else LeastSquares(frame.directions[shared])
+            hat = fit.basis @ fit.basis.T
+        for move in trades(fit, hat, values[pair[0], shared] - values[pair[1], shared], reading.level.noise):
+            yield moved(reading, pair, move)
+
+
+def moved(reading: Reading, pair: Ints, move: Floats) -> Floats:
+    points = reading.points.copy()
+    points[pair] += np.outer([1, -1], move * reading.frame.scaling.units)
+    return points
+
+
+def _suspect_pairs(reading: Reading) -> Ints:
+    squares, dof = reading.squares
+    worst = np.argsort(-squares / np.maximum(dof, 1), kind="stable")[: math.isqrt(2 * _MOST_PAIRS) + 1]
+    later, earlier = np.tril_indices(len(worst), -1)
+    return np.column_stack([worst[earlier], worst[later]])
+
+
+def shakes(reading: Reading) -> Iterator[Floats]:
+    """Points a few standard errors away. With few rows and unsure labels, another peak may be that near."""
+    frame, noise = reading.frame, reading.level.noise
+    doubt = float(frame.fit.leverage @ reading.fit.doubt.max(axis=1)) / (frame.fit.rank * noise**2)
+    if doubt < 0.02 or frame.n > _CROWDED * frame.fit.rank or frame.values.size > _SMALL:
         return
     rng = np.random.default_rng(0)  # The verdict on given points must not depend on the caller's seed.
     for size in _SHAKES:
-        shake = frame.fit.inverse @ rng.standard_normal((frame.fit.rank, frame.k)) * (size * fit.noise)
-        yield fit.offsets + shake - shake.mean(axis=1, keepdims=True)
+        shake = frame.fit.inverse @ rng.standard_normal((frame.fit.rank, frame.k)) * (size * noise)
+        yield frame.points(reading.fit.offsets + shake - shake.mean(axis=1, keepdims=True))
+
+
+def mirror_images(reading: Reading) -> Iterator[Floats]:
+    """The points reflected through their centroid, or along one of a few directions, if that nearly fits."""
+    frame, offsets = reading.frame, reading.fit.offsets
+    gate = 3 * reading.level.noise
+    if frame.k > 2 and np.abs(frame.values + frame.values[:, ::-1]).mean() < gate:
+        yield frame.points(-offsets)
+    if not 1 < frame.d <= 3 or frame.values.size * frame.n > 100 * _SMALL:
+        return
+    units, centred = frame.scaling.units, offsets.T * frame.scaling.units
+    normals = frame.directions[frame.distinct] / units
+    normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
+    images = centred - 2 * (normals @ centred.T)[:, :, None] * normals[:, None]
+    seen = np.sort(frame.directions @ (images / units).transpose(0, 2, 1), axis=2)
+    for image in images[np.abs(seen - frame.values).mean(axis=(1, 2)) < gate][:2]:
+        yield frame.points((image / units).T)
+
+
+def block_trades(reading: Reading) -> Iterator[Floats]:
+    """Blocks of coordinates that are tied more weakly than the noise are as good as independent."""
+    frame = reading.frame
+    coupling = 2.0 ** math.ceil(math.log2(min(10 * reading.level.noise / frame.spread, 0.1)))
+    tolerance = same_point_radius(1) * reading.stderr.max(axis=0)
+    if (other := exchange_blocks(frame.problem.design, reading.points, tolerance, coupling)) is not None:
+        yield other
 
 
 def list_all(frame: Frame, noise: float, on_grid: bool, deadline: Deadline) -> Floats | None:
-    """Every point that fits all the rows, if listing them is cheap."""
+    """The offsets of every point that fits all the rows, if listing them is cheap."""
     d, n = frame.fit.rank, len(frame.distinct)
     budget = _DEAR_LISTING if on_grid else _CHEAP_LISTING
     # More than k (d - 1) directions in general position determine any k points (Heppes, 1956).
     if n <= d or d < 2 or probes(d, frame.k) > budget or (not on_grid and n > frame.k * d):
         return None
-    if noise * frame.k * d > 0.03 * frame.spread:
+    if noise * frame.k > 0.1 * frame.spread:  # Nearly any point would find a value close by in every row.
         return None
     found, spent = [], 0
     for work, offsets in consistent_points(frame, noise):
@@ -77,9 +146,9 @@ def list_all(frame: Frame, noise: float, on_grid: bool, deadline: Deadline) -> F
     return np.hstack(found)
 
 
-def other_cover(
-    frame: Frame, offsets: Floats, pool: Floats, noise: float, deadline: Deadline
-) -> Floats | None:
-    """A second way to use every value once, from a pool of points that each fit."""
-    both = Pool(frame, np.hstack([offsets, pool]), noise)
-    return both.cover_without(both.member[: frame.k], deadline)
+def other_cover(reading: Reading, pool: Floats, noise: float) -> Iterator[Floats]:
+    """A second way to use every value once, from the offsets of points that each fit."""
+    frame = reading.frame
+    both = Pool(frame, np.hstack([reading.fit.offsets, pool]), noise)
+    if (other := both.cover_without(both.member[: frame.k], reading.deadline)) is not None:
+        yield frame.points(other)

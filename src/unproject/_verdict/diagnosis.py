@@ -56,11 +56,7 @@ def _outcome(symptoms: Symptoms, event: int, status: Status, caused: bool) -> st
     found, sure, left = symptoms.found[event], symptoms.reliable[event], symptoms.left[event]
     check = "" if caused else " Check the directions and their order."
     if status is Status.SOLVED:
-        return (
-            f"Every point is established, and what is left looks stray ({left} of the values)."
-            if left
-            else _PLAIN
-        )
+        return solved_message(left)
     if symptoms.beats_chance[event] < 0.5:
         return (
             "The best fit cannot be told from chance." if found else "No points were found that fit."
@@ -85,6 +81,14 @@ def _outcome(symptoms: Symptoms, event: int, status: Status, caused: bool) -> st
     if sure == found:
         return f"Each point is likely, but one or another of the {found} may be false.{advice}"
     return f"Of the {found} points, {found - sure} could be false.{advice}"
+
+
+def solved_message(left: int) -> str:
+    return (
+        f"Every point is established, and what is left looks stray ({left} of the values)."
+        if left
+        else _PLAIN
+    )
 
 
 def _causes(symptoms: Symptoms, event: int, patterned: bool) -> list[str]:

@@ -14,7 +14,7 @@ from operator import itemgetter
 import numpy as np
 from scipy.special import bdtrc
 
-from unproject._model.context import Deadline
+from unproject._model.context import Context, Deadline
 from unproject._model.design import Design
 from unproject._model.evidence import Candidate
 from unproject._model.numbers import Numbers
@@ -22,14 +22,15 @@ from unproject._model.observations import Recorded
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats
 from unproject._numerics.freedom import find_freedom
+from unproject._numerics.matching import nearest
 from unproject._numerics.scaling import has_repeats, parallel_groups
 from unproject._result.fields import Status
 from unproject._result.result import Result
-from unproject._rows.complete import judge_complete
-from unproject._rows.frame import make_frame
-from unproject._rows.separation import FAR, nearest_neighbours
+from unproject._rows.engine import weigh
+from unproject._verdict.conclusion import conclude
 from unproject._verdict.list_choice import is_brittle
 
+FAR = 5.0
 _ALL_PAIRS = 6
 _MOST_AUDITED = 200
 _COARSE = 0.02
@@ -119,7 +120,8 @@ def _uncrossed(problem: Problem, result: Result, deadline: Deadline) -> Bools:
     if k <= _ALL_PAIRS:
         pairs = np.column_stack(np.triu_indices(k, 1))
     else:
-        neighbours = nearest_neighbours(result.points @ design.directions[:, 0].T)[0]
+        seen = result.points @ design.directions[:, 0].T
+        neighbours = nearest(seen, seen, 2)[0][:, 1]
         pairs = np.unique(np.sort(np.column_stack([np.arange(k), neighbours]), axis=1), axis=0)
     sound, levels = np.ones(k, dtype=bool), _levels(design, result)
     for pair in pairs[result.reliable[pairs].any(axis=1)]:
@@ -133,10 +135,7 @@ def _uncrossed(problem: Problem, result: Result, deadline: Deadline) -> Bools:
         stated = levels[rows] if levels.min() > 0 else None
         two = problem.recorded.numbers.map(itemgetter((rows[:, None], places[rows])))
         shared = replace(design.select(rows).with_noise(stated), bounds=None)
-        alone = judge_complete(
-            make_frame(Problem(design=shared, recorded=Recorded(numbers=two), k=2)),
-            Candidate(result.points[pair]),
-            deadline,
-        )
-        sound[pair] &= alone.status == Status.SOLVED
+        alone = Problem(design=shared, recorded=Recorded(numbers=two), k=2)
+        evidence = weigh(alone, Candidate(result.points[pair]), Context(np.random.default_rng(0), deadline))
+        sound[pair] &= evidence is not None and conclude(alone, evidence).status == Status.SOLVED
     return sound

@@ -1,0 +1,289 @@
+"""From a candidate to evidence: fit it, fit its rivals, and share the posterior out among them.
+
+A point's odds of being false are the sum of the weights, each relative to the best reading's, of the readings
+that lack it: those that were found and fitted, and those that `unfound` expects to exist.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from unproject._model.context import Context, Deadline
+from unproject._model.evidence import Candidate, Evidence
+from unproject._model.likelihood import SOLVED, same_point_radius
+from unproject._model.problem import Problem
+from unproject._model.types import Bools, Floats
+from unproject._numerics.matching import find_twins
+from unproject._numerics.scaling import rows_are_unequal, scale_design
+from unproject._rows import rivals
+from unproject._rows.faults import looks_faulty, read_faulty
+from unproject._rows.frame import make_frame
+from unproject._rows.odds import DECISIVE
+from unproject._rows.reading import Reading, read_plain
+from unproject._rows.seams import is_local
+from unproject._rows.unfound import Appraisal, appraise
+
+_MOST_HANDOVERS = 30
+_CLEARLY_BETTER = 1.0
+"""The lead in log-likelihood at which a rival takes over. Below it two readings could hand over for ever."""
+_MISSED_BY_A_START = 0.1
+"""The chance that one more independent start would reach the same wrong reading, and not a better one."""
+_TWINS = 1e-5
+"""The prior odds of points so symmetric that others have the same projections."""
+_ENOUGH_STARTS = 4
+_MOST_ALTERNATIVES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """The readings found so far. It is the `state` of this engine's evidence."""
+
+    best: Reading
+    appraisal: Appraisal
+    origins: frozenset[Hashable]
+    """The independent starts that led to the best reading."""
+    rivals: tuple[Reading, ...] = ()
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether the best reading is off the plain model, and has yet to see a real search."""
+        return (
+            self.best.level.excess or self.best.seen is not None or self.appraisal.strange.max() > 1 - SOLVED
+        )
+
+
+def weigh(
+    problem: Problem, candidate: Candidate, context: Context, earlier: Evidence | None = None
+) -> Evidence | None:
+    """The evidence once a candidate is pooled with any `earlier`; None if its points match too few values."""
+    held = None if earlier is None else earlier.state.best
+    # Where rows are local, a start that is worse for now may be only a few seams from the answer.
+    ceiling = math.inf if held is None or is_local(held.frame.fit) else held.ceiling
+    if (reading := _read(problem, candidate.points, context.deadline, ceiling)) is None:
+        return earlier
+    origins = frozenset({candidate.origin} - {None})
+    if earlier is not None and not _is_better(reading, earlier.state.best):
+        return _restated(problem, earlier, _admit(earlier.state, reading, origins))
+    found = _climb(problem, reading, candidate, origins)
+    return _evidence(problem, found if earlier is None else _merge(found, earlier.state))
+
+
+def pool(problem: Problem, first: Evidence, second: Evidence) -> Evidence:
+    """The evidence from two searches together. On a tie the first one's reading stands."""
+    if _is_better(second.state.best, first.state.best):
+        first, second = second, first
+    return _restated(problem, first, _merge(first.state, second.state))
+
+
+def _read(
+    problem: Problem, points: Floats, deadline: Deadline, ceiling: float, faults: bool = True
+) -> Reading | None:
+    """The likelier of the plain reading and, if the rows call for one and `faults` allows, a faulty one."""
+    if not problem.complete or len(points) != problem.k:
+        scaling = problem.design.derived(scale_design, problem.design.derived(rows_are_unequal))
+        return read_faulty(problem, scaling, points, None, deadline)
+    frame = problem.derived(make_frame)
+    plain = read_plain(frame, points, deadline, ceiling)
+    if plain is None or not faults or not looks_faulty(plain):
+        return plain
+    # A gross value drags least squares far off, so the candidate may be the better start.
+    values = frame.values + (frame.directions @ frame.centroid + frame.mean_misfit)[:, None]
+    start = min(
+        (plain.points, points),
+        key=lambda each: np.median(
+            np.abs(np.sort(frame.directions @ (each / frame.scaling.units).T) - values)
+        ),
+    )
+    faulty = read_faulty(problem, frame.scaling, start, plain, deadline)
+    return faulty if faulty is not None and faulty.log_likelihood > plain.log_likelihood else plain
+
+
+def _climb(
+    problem: Problem, reading: Reading, candidate: Candidate, origins: frozenset[Hashable]
+) -> Posterior:
+    """Fit the rivals of a reading. One that is clearly better takes over, and has its own rivals fitted."""
+    passed: list[Reading] = []
+    for _ in range(_MOST_HANDOVERS):
+        found = Posterior(reading, appraise(reading, candidate), origins)
+        for start in _rival_starts(found):
+            rival = _read(problem, start, reading.deadline, reading.ceiling, faults=reading.seen is not None)
+            if rival is None:
+                continue
+            if _is_better(rival, reading) and _lacks(reading, rival).any():
+                passed += [reading, *found.rivals]
+                reading = rival
+                break
+            found = _admit(found, rival)
+        else:
+            break
+    for other in [*passed, reading] if passed else ():
+        found = _admit(found, other)
+    return found
+
+
+def _rival_starts(found: Posterior) -> Iterator[Floats]:
+    reading, appraisal = found.best, found.appraisal
+    frame = reading.frame
+    if frame.k == 1 or not frame.spread:
+        return
+    local = is_local(frame.fit)
+    if reading.hopeless and not local:
+        return
+    few = frame.n < 2 * frame.d * frame.k and frame.n <= 100
+    if local or (not reading.clean and (few or found.doubtful or len(appraisal.rows) < frame.n)):
+        # A looser model may have set aside the very rows that show a seam.
+        yield from () if reading.plain is None else rivals.seams(reading.plain)
+        yield from rivals.seams(reading)
+    if reading.hopeless:
+        return
+    yield from rivals.mirror_images(reading)
+    if appraisal.listing is not None and appraisal.listing.size:
+        yield from rivals.other_cover(reading, appraisal.listing, appraisal.gate)
+    if not reading.clean:
+        yield from rivals.shakes(reading)
+        yield from rivals.block_trades(reading)
+
+
+def _lacks(reading: Reading, other: Reading) -> Bools:
+    """Which of a reading's points another does not hold."""
+    return find_twins(reading.points, reading.tolerance, other.points) < 0
+
+
+def _is_inside(reading: Reading) -> bool:
+    if (box := reading.frame.problem.design.bounds) is None:
+        return True
+    slack = same_point_radius(1) * reading.tolerance
+    return bool(np.all((reading.points >= box[0] - slack) & (reading.points <= box[1] + slack)))
+
+
+def _lead(reading: Reading, other: Reading) -> float:
+    """The log of the posterior odds of one reading over another."""
+    lead = reading.log_likelihood - other.log_likelihood
+    if (inside := _is_inside(reading)) != _is_inside(other) and not (reading if inside else other).hopeless:
+        return (
+            math.inf if inside and lead > -DECISIVE else -math.inf if not inside and lead < DECISIVE else lead
+        )
+    return lead
+
+
+def _weight(found: Posterior, rival: Reading) -> float:
+    """A rival's odds against the best reading.
+
+    A far rival where chance promised none is probably a twin, by some symmetry of the points. Twins have the
+    same projections, so a lead says only which of them fits the noise better. Its variance is at most the
+    squared distance between their fitted rows, and twice the freedom that they do not share.
+    """
+    best, appraisal = found.best, found.appraisal
+    lead, fit = _lead(best, rival), best.frame.fit
+    if lead > 0 and len(rival.points) == len(best.points) and (moved := _lacks(best, rival).sum()) > 2:
+        apart = np.sum((np.sort(best.fit.predicted) - np.sort(rival.fit.predicted)) ** 2)
+        variance = min(apart / best.level.noise**2, 2 * moved * min(fit.rank, fit.spare)) + 1e-9
+        chance = math.exp(min(-appraisal.log_odds, DECISIVE)) + appraisal.total
+        lead = min(lead, lead**2 / (2 * variance) + math.log1p(chance / _TWINS))
+    return math.exp(min(-lead, DECISIVE))
+
+
+def _is_better(reading: Reading, other: Reading) -> bool:
+    return _lead(reading, other) > _CLEARLY_BETTER
+
+
+def _admit(found: Posterior, other: Reading, origins: frozenset[Hashable] = frozenset()) -> Posterior:
+    """Count a reading as the best one again, or as a rival if it is new and has any weight."""
+    if not _lacks(found.best, other).any():
+        return found if origins <= found.origins else replace(found, origins=found.origins | origins)
+    if (
+        found.best.hopeless
+        or _weight(found, other) < math.exp(-DECISIVE)
+        or not found.appraisal.admits(other)
+    ):
+        return found
+    return found if _is_among(other.points, found) else replace(found, rivals=(*found.rivals, other))
+
+
+def _merge(found: Posterior, other: Posterior) -> Posterior:
+    if other.best is found.best:
+        found = (
+            found if other.origins <= found.origins else replace(found, origins=found.origins | other.origins)
+        )
+    else:
+        found = _admit(found, other.best, other.origins)
+    for rival in other.rivals:
+        found = found if rival in found.rivals else _admit(found, rival)
+    return found
+
+
+def _restated(problem: Problem, evidence: Evidence, found: Posterior) -> Evidence:
+    return evidence if found is evidence.state else _evidence(problem, found)
+
+
+def _evidence(problem: Problem, found: Posterior) -> Evidence:
+    best, appraisal = found.best, found.appraisal
+    frame, k = best.frame, len(best.points)
+    # What is off the model may be the mark of a wrong reading, less so for each start that comes back to it.
+    unsearched = _MISSED_BY_A_START ** max(len(found.origins) - 1, 0)
+    against = appraisal.against + unsearched * appraisal.strange
+    total = appraisal.total + unsearched * float(appraisal.strange.sum())
+    others = [(_weight(found, rival), rival.points) for rival in found.rivals]
+    others += [swap for swap in appraisal.swaps if not _is_among(swap[1], found)]
+    for weight, points in others:
+        against, total = (
+            against + weight * (find_twins(best.points, best.tolerance, points) < 0),
+            total + weight,
+        )
+    heaviest = sorted(others, key=lambda other: -other[0])[:_MOST_ALTERNATIVES]
+    alternatives = tuple(points for weight, points in heaviest if weight > 1 - SOLVED)
+
+    weights, unexplained = frame.scaling.weights, _unexplained(problem, best)
+    misfit = best.misfit / weights[:, None] * appraisal.finer
+    veto = appraisal.veto or (None if _is_inside(best) else "The points that fit lie outside the bounds.")
+    known = best.level.dof > 0 or problem.design.stated_noise is not None
+    settled = len(found.origins) >= _ENOUGH_STARTS or ((best.clean or k == 1) and not found.doubtful)
+    return Evidence(
+        event=np.zeros(k, np.intp),
+        points=appraisal.points,
+        stderr=appraisal.stderr if known else np.full_like(appraisal.stderr, np.inf),
+        probability=1 / (1 + against),
+        assignment=best.assignment.T,
+        precise_points=appraisal.precise_points,
+        misfit=(misfit if best.seen is None else np.where(best.seen, misfit, np.nan)).T[:, :, None],
+        unexplained=unexplained[None],
+        certainty=np.array([1 / (1 + total + (lacking := _lacking(problem, best, unexplained)))]),
+        log_odds=np.array(
+            [-np.logaddexp(-appraisal.log_odds, math.log(unsearched * appraisal.suspect + 1e-300))]
+        ),
+        noise=np.array([best.level.noise * appraisal.finer / (frame.stated_noise or 1) if known else np.nan]),
+        noise_profile=1 / weights if problem.design.noise is None and np.ptp(weights) else None,
+        residual=np.array([math.sqrt(np.vdot(misfit, misfit) / np.count_nonzero(best.assignment >= 0))]),
+        lacking=np.array([lacking]),
+        exhausted=np.array([settled and appraisal.log_odds > 0 and not veto]),
+        alternatives={0: alternatives} if alternatives else {},
+        veto={0: veto} if veto else {},
+        state=found,
+    )
+
+
+def _is_among(points: Floats, found: Posterior) -> bool:
+    errors = np.broadcast_to(found.best.tolerance.mean(axis=0), points.shape)
+    return any((find_twins(points, errors, rival.points) >= 0).all() for rival in found.rivals)
+
+
+def _unexplained(problem: Problem, reading: Reading) -> Bools:
+    if reading.seen is None:
+        return np.zeros_like(problem.present)
+    left, (rows, points) = problem.present.copy(), np.nonzero(reading.seen)
+    left[rows, reading.assignment[rows, points]] = False
+    return left
+
+
+def _lacking(problem: Problem, reading: Reading, unexplained: Bools) -> float:
+    """The odds of a further point. It would leave a value over in nearly every row, as strays seldom do."""
+    if reading.seen is None or (problem.k_stated and len(reading.points) == problem.k):
+        return 0.0
+    with_strays = np.count_nonzero(unexplained.any(axis=1))
+    return float(
+        with_strays > max(problem.design.d, problem.design.n * reading.seen.mean(axis=0).min() * 0.8)
+    )
