@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import unproject
 from unproject import InputError, MixedLinearRegression, matching_error
-from unproject._mixture import em, starts
+from unproject._mixture import em, make_table, starts
 from unproject._mixture.sample import make_sample
 from unproject._model.context import make_context
 
@@ -71,7 +71,7 @@ def test_published_data(outside_data, name):
     frame = pd.read_csv(outside_data / f"{name}.csv")
     table, response = frame[[best["feature"]]].to_numpy(), frame[best["response"]].to_numpy()
     for seed in range(20):
-        model = fit(table, response, seed=seed)
+        model = fit(table, response, seed=seed, outliers=False)
         reached = log_likelihood(table, response, lines_of(model), model.sigma_, model.weights_)
         assert reached > best["log_likelihood"] - 0.05
         assert model.weights_.min() > 0.2
@@ -104,7 +104,7 @@ def test_one_value_from_each_measurement_is_a_mixture_of_the_same_points():
 
 def test_the_moment_start_is_near_the_truth():
     table, response, lines, _ = draw(200_000, 5, 3, 0.1, weights=[0.5, 0.3, 0.2])
-    sample, units = make_sample(table, response, True, False)
+    sample, units = make_sample(make_table(table, response), True, False)
     start = starts.moment_starts(sample, 3, make_context())[0, :, : em.LEVEL]
     assert matching_error(((units.base + start) @ units.matrix.T)[:, 1:], lines[:, 1:]) < 0.15
 

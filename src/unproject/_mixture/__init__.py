@@ -2,5 +2,6 @@
 
 from unproject._mixture.fit import fit_mixture
 from unproject._mixture.model import Mixture
+from unproject._mixture.table import Table, make_table
 
-__all__ = ["Mixture", "fit_mixture"]
+__all__ = ["Mixture", "Table", "fit_mixture", "make_table"]

@@ -10,34 +10,26 @@ import math
 
 import numpy as np
 
+from unproject._mixture.likelihood import Posterior, posterior
 from unproject._mixture.sample import Sample
 from unproject._model.context import Deadline
 from unproject._model.types import Bools, Floats
 
 LEVEL, WEIGHT = -2, -1
 """Places on the last axis. The coefficients are `[..., :LEVEL]`."""
-_NEGLIGIBLE = -150.0
-"""The least log-membership. Times a squared residual it is below any rounding, yet it is no denormal."""
+TIGHT = math.log(4)
+"""A component this much tighter than the others must show that it is more than a lucky subset."""
+MOST_OUTLIERS = 0.25
+"""A fit that leaves a larger share of the rows unexplained lacks a line."""
 _RIDGE = 1e-10
 """Damps each step, not its fixed point, so that a feature which a component never sees does no harm."""
 _MAX_PRODUCTS = 4_000_000
+"""The most products of pairs of features that are kept, so that one matrix product gives all the Grams."""
+_EMPTY = 1e-30
+"""The least mass of a component, so that its logarithm is finite."""
+_WIDEST = 100.0
+"""The largest log-level that an extrapolation may try. Its square does not overflow."""
 _LONGEST_LEAP = 30.0
-TIGHT = math.log(4)
-"""A component this much tighter than the others must show that it is more than a lucky subset."""
-
-
-def memberships(residuals: Floats, log_levels: Floats, log_weights: Floats) -> tuple[Floats, Floats]:
-    """From residuals of shape (..., k, n): each row's posterior over components, and the log-likelihood."""
-    shares = residuals * (np.exp(-log_levels) / math.sqrt(2))[..., None]
-    np.square(shares, out=shares)
-    np.subtract((log_weights - log_levels)[..., None], shares, out=shares)
-    top = shares.max(axis=-2, keepdims=True)
-    shares -= top
-    np.exp(np.maximum(shares, _NEGLIGIBLE, out=shares), out=shares)
-    totals = shares.sum(axis=-2, keepdims=True)
-    shares *= 1 / totals
-    constant = residuals.shape[-1] * math.log(2 * math.pi) / 2
-    return shares, (top + np.log(totals)).sum(axis=(-2, -1)) - constant
 
 
 def find_residuals(sample: Sample, batch: Floats) -> Floats:
@@ -45,10 +37,9 @@ def find_residuals(sample: Sample, batch: Floats) -> Floats:
     return np.subtract(sample.response, fitted, out=fitted).reshape(*batch.shape[:-1], sample.n)
 
 
-def expect(sample: Sample, batch: Floats) -> tuple[Floats, Floats, Floats]:
-    """The residuals, memberships and log-likelihoods."""
+def expect(sample: Sample, batch: Floats) -> tuple[Floats, Posterior]:
     residuals = find_residuals(sample, batch)
-    return residuals, *memberships(residuals, batch[..., LEVEL], batch[..., WEIGHT])
+    return residuals, posterior(residuals, batch[..., LEVEL], batch[..., WEIGHT], sample.sampling)
 
 
 def grams(sample: Sample, shares: Floats) -> Floats:
@@ -62,27 +53,43 @@ def grams(sample: Sample, shares: Floats) -> Floats:
     return np.asarray(found.reshape(*shares.shape[:-1], q, q))
 
 
-def maximise(sample: Sample, batch: Floats, residuals: Floats, shares: Floats, shared: bool) -> Floats:
+def least_variances(sample: Sample, shares: Floats, masses: Floats, shared: bool) -> Floats | float:
+    """What the resolution of the response leaves to components that hold these shares of the rows."""
+    if sample.tie_floors is None:
+        return sample.floor**2
+    return np.maximum(_mean(shares @ sample.tie_floors**2, masses, shared), sample.floor**2)
+
+
+def _mean(sums: Floats, masses: Floats, shared: bool) -> Floats:
+    return sums.sum(axis=-1, keepdims=True) / masses.sum(axis=-1, keepdims=True) if shared else sums / masses
+
+
+def maximise(sample: Sample, batch: Floats, residuals: Floats, found: Posterior, shared: bool) -> Floats:
     """Weighted least squares as a correction to `batch`, so that repeating it reaches full precision."""
-    masses = np.maximum(shares.sum(axis=-1), 1e-30)
-    weighted = shares * residuals
+    sampling = sample.sampling
+    trust = shares = sampling.counted(found.shares)
+    masses = np.maximum(shares.sum(axis=-1), _EMPTY)
+    if sampling.tails < math.inf:
+        squares = (residuals * np.exp(-batch[..., LEVEL, None])) ** 2
+        trust = shares * (sampling.tails + 1) / (sampling.tails + squares)
+    weighted = trust * residuals
     pulls = (weighted.reshape(-1, sample.n) @ sample.features.T).reshape(*batch.shape[:-1], -1)
-    damped = grams(sample, shares) + _RIDGE * masses[..., None, None] * np.eye(sample.q)
+    damped = grams(sample, trust) + _RIDGE * masses[..., None, None] * np.eye(sample.q)
     moves = np.linalg.solve(damped, pulls[..., None])[..., 0]
     before = np.vecdot(weighted, residuals)
-    squares = np.maximum(before - np.vecdot(moves, pulls), _RIDGE * before)
-    variances = squares.sum(axis=-1, keepdims=True) / sample.n if shared else squares / masses
+    variances = _mean(np.maximum(before - np.vecdot(moves, pulls), _RIDGE * before), masses, shared)
+    drawn = masses if sampling.sizes is None else found.draws.sum(axis=-1)
     updated = np.empty_like(batch)
     updated[..., :LEVEL] = batch[..., :LEVEL] + moves
-    updated[..., LEVEL] = np.log(np.maximum(variances, sample.floor**2)) / 2
-    updated[..., WEIGHT] = np.log(masses / sample.n)
+    updated[..., LEVEL] = np.log(np.maximum(variances, least_variances(sample, shares, masses, shared))) / 2
+    updated[..., WEIGHT] = np.log(drawn / drawn.sum(axis=-1, keepdims=True))
     return updated
 
 
 def step(sample: Sample, batch: Floats, shared: bool) -> tuple[Floats, Floats]:
     """One EM step, and the log-likelihoods before it."""
-    residuals, shares, scores = expect(sample, batch)
-    return maximise(sample, batch, residuals, shares, shared), scores
+    residuals, found = expect(sample, batch)
+    return maximise(sample, batch, residuals, found, shared), found.log_likelihood
 
 
 def cycle(sample: Sample, batch: Floats) -> tuple[Floats, Floats]:
@@ -93,8 +100,7 @@ def cycle(sample: Sample, batch: Floats) -> tuple[Floats, Floats]:
     lengths, bends = (np.sqrt((part**2).sum(axis=(1, 2), keepdims=True)) for part in (move, bend))
     reach = np.clip(lengths / np.maximum(bends, 1e-300), 1, _LONGEST_LEAP)
     leap = batch + 2 * reach * move + reach**2 * bend
-    # Past these limits a leap would overflow, and could only be refused.
-    leap[..., LEVEL] = np.clip(leap[..., LEVEL], math.log(sample.floor), 100)
+    leap[..., LEVEL] = np.clip(leap[..., LEVEL], math.log(sample.floor), _WIDEST)
     leap[..., WEIGHT] -= np.logaddexp.reduce(leap[..., WEIGHT], axis=1, keepdims=True)
     third, leapt = step(sample, leap, sample.shared)
     return np.where((leapt >= plain)[:, None, None], third, second), np.maximum(leapt, plain) - start
@@ -119,39 +125,45 @@ def score(sample: Sample, batch: Floats) -> Floats:
     The likelihood grows without bound as a line closes in on a few rows, so no floor on the variance
     can tell that from a real, very tight line. What tells them apart is how many rows agree.
     """
-    _, shares, scores = expect(sample, batch)
+    shares, _, scores = expect(sample, batch)[1]
+    held = shares.sum(axis=-1)
+    if sample.sampling.outlier_density is not None:
+        scores = np.where(held.sum(axis=1) >= (1 - MOST_OUTLIERS) * sample.n, scores, -np.inf)
     if batch.shape[1] == 1:
         return scores
-    held = shares @ sample.distinct
-    sound = (held >= sample.least_rows) & (sample.n * np.exp(batch[..., WEIGHT]) >= sample.least_rows)
-    levels, rows = batch[..., LEVEL], sample.distinct.sum()
+    sound, levels = held >= sample.least_rows, batch[..., LEVEL]
+    if (counts := sample.sampling.counts) is not None:
+        # Kish's effective number of rows: a line through one row of many copies is free to turn about it.
+        sound &= (shares @ counts) ** 2 >= sample.least_rows * (shares @ counts**2)
     others = np.exp(batch[:, None, :, WEIGHT]) * (1 - np.eye(batch.shape[1]))
-    tightness = np.vecdot(others, levels[:, None, :] - levels[:, :, None]) / np.maximum(
-        others.sum(axis=2), 1e-300
-    )
+    wider = np.vecdot(others, levels[:, None, :] - levels[:, :, None])
+    tightness = wider / np.maximum(others.sum(axis=2), _EMPTY)
     if (tight := sound & (tightness > TIGHT)).any():
         # What the likelihood loses without the component, against the log of the number of such tight
         # lines that could have been tried: Laplace's approximation to the Bayes factor.
-        loss = -np.log(np.maximum(1 - shares[tight], 1e-16)) @ sample.distinct
-        loss += rows * np.log(np.maximum(1 - held[tight] / rows, 1e-16))
+        loss = sample.n * _log_rest(held[tight] / sample.n) - _log_rest(shares[tight]).sum(axis=-1)
         narrowing = np.maximum(tightness, -levels)[tight] + np.log(held[tight]) / 2
-        sound[tight] = loss > sample.q * narrowing + math.log(rows)
+        sound[tight] = loss > sample.q * narrowing + math.log(sample.n)
     return np.where(sound.all(axis=1), scores, -np.inf)
+
+
+def _log_rest(shares: Floats) -> Floats:
+    return np.log(np.maximum(1 - shares, np.finfo(float).epsneg))
 
 
 def finish_exactly(sample: Sample, mixture: Floats) -> Floats | None:
     """Alternating minimisation from one mixture, shape (k, q + 2); None unless it fits every row exactly."""
-    if mixture[:, LEVEL].max() > math.log(2 * sample.floor):
+    coarsest = sample.floor if sample.tie_floors is None else max(sample.floor, sample.tie_floors.max())
+    if mixture[:, LEVEL].max() > math.log(2 * coarsest):
         return None
-    before = math.inf
+    before, equal = math.inf, np.zeros(len(mixture))
     while True:
         residuals = find_residuals(sample, mixture)
-        distances = np.abs(residuals)
-        misfit = math.sqrt(np.mean(distances.min(axis=0) ** 2))
+        nearest = posterior(residuals, equal + math.log(sample.rounding), equal, sample.sampling)
+        misfit = math.sqrt(np.vdot(nearest.shares, residuals**2) / sample.n)
         if misfit >= 0.9 * before:
             break
-        nearest = np.arange(len(mixture))[:, None] == distances.argmin(axis=0)
-        mixture, before = maximise(sample, mixture, residuals, nearest.astype(float), True), misfit
+        mixture, before = maximise(sample, mixture, residuals, nearest, True), misfit
     if misfit > sample.rounding:
         return None
     mixture[:, LEVEL] = math.log(sample.rounding)

@@ -3,40 +3,84 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from unproject._mixture.em import LEVEL, TIGHT, WEIGHT
+from unproject._mixture.candidate import (
+    Candidate,
+    from_parameters,
+    plain_candidate,
+    student_bic,
+    to_parameters,
+)
+from unproject._mixture.categories import MAX_FEATURES
+from unproject._mixture.em import LEVEL, WEIGHT, expect
 from unproject._mixture.model import Mixture, Parameters
+from unproject._mixture.outliers import Contaminated, allow_outliers, fit_without_outliers
+from unproject._mixture.resolution import find_atom
 from unproject._mixture.sample import SPARE_ROWS, Sample, Units, make_sample
-from unproject._mixture.search import Optimum, best_mixture
+from unproject._mixture.search import best_mixture
+from unproject._mixture.table import Table, distinct_rows
 from unproject._mixture.uncertainty import covariance
 from unproject._model.context import Context
 from unproject._model.errors import InputError
 from unproject._model.limits import memory_budget
 from unproject._model.numbers import as_count
-from unproject._model.types import Floats
+from unproject._model.types import Floats, Ints
 
 MAX_COMPONENTS = 50
-MAX_FEATURES = 1000
 _WORSE_IN_A_ROW = 2
 """The choice by BIC stops after this many further components have not helped."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Fitter:
+    table: Table
+    """Distinct rows, in order of group."""
+    places: Ints
+    """Where each of the caller's rows went, or -1."""
+    sample: Sample
+    units: Units
+    contaminated: Contaminated | None
+    context: Context
+
+    def fit(self, k: int, fewer: Candidate | None = None) -> Candidate | None:
+        """The better of the plain fit and the one that sets rows aside. None if both collapse."""
+        optimum = best_mixture(self.sample, k, self.context, None if fewer is None else self.start(fewer))
+        plain = None if optimum is None else plain_candidate(self.sample, self.units, optimum)
+        if self.contaminated is None or (optimum and optimum.exact and self.contaminated.near is self.table):
+            return plain
+        robust = fit_without_outliers(self.contaminated, k, plain or fewer, self.context)
+        if robust is not None and robust.background is None and plain is not None:
+            return plain
+        return min(filter(None, [plain, robust]), key=Candidate.criterion, default=None)
+
+    def start(self, candidate: Candidate) -> Floats:
+        if candidate.sample is self.sample:
+            return candidate.optimum.mixture
+        return from_parameters(self.sample, self.units, self.table.features, candidate.estimates)
+
+    def student_bic(self, candidate: Candidate) -> float:
+        """Infinite where it is not wanted, or where a few rows could collapse under it."""
+        if self.contaminated is None or candidate.optimum.exact or candidate.small.any():
+            return math.inf
+        return student_bic(self.sample, self.units, self.start(candidate), self.context)
+
+
 def fit_mixture(
-    table: Floats,
-    response: Floats,
+    table: Table,
     k: Any,
     context: Context,
     *,
     fit_intercept: bool = True,
     shared_variance: bool = False,
+    outliers: bool = True,
     max_components: Any = 10,
     insist: bool = False,
 ) -> Mixture:
-    """Fit k components, or "auto", to a finite `table`, shape (n, p), and `response`, shape (n,).
+    """Fit k components, or "auto".
 
     Where the rows cannot support k components, the result has fewer and its `shortfall` says why. With
     `insist`, too few rows for k are an error instead. Callers hold BLAS to one thread: the matrices
@@ -45,110 +89,102 @@ def fit_mixture(
     automatic = isinstance(k, str) and k == "auto"
     name = "max_components" if automatic else 'the number of components, unless it is "auto",'
     wanted = as_count(max_components if automatic else k, name, most=MAX_COMPONENTS)
-    _check(table, response, wanted)
-    sample, units = make_sample(table, response, fit_intercept, shared_variance)
+    _check_size(*table.features.shape, wanted)
+    table, places = distinct_rows(table)
+    sample, units = make_sample(table, fit_intercept, shared_variance)
+    if (rows := round(sample.total)) < sample.least_rows:
+        raise InputError(
+            f"too few rows: {_need(sample, 1)}, and the data has {rows} sample{'s' * (rows != 1)}"
+        )
     most = min(wanted, _room(sample))
     if insist and not automatic and most < wanted:
         raise InputError(_too_few_rows(sample, wanted))
-    optima = _each_k(sample, most, context) if automatic else _largest_k(sample, most, context)
-    best = min(optima, key=lambda optimum: _penalised(sample, optimum))
-    mixture = _in_units(sample, units, best, optima)
-    if automatic or mixture.k == wanted:
-        return mixture
-    return replace(mixture, shortfall=_shortfall(sample, mixture, wanted))
+    contaminated = allow_outliers(table, sample, units) if outliers else None
+    fitter = _Fitter(table, places, sample, units, contaminated, context)
+    if automatic:
+        return _choose_k(fitter, most)
+    mixture = _largest_k(fitter, most)
+    return mixture if mixture.k == wanted else replace(mixture, shortfall=_shortfall(sample, mixture, wanted))
 
 
-def _check(table: Floats, response: Floats, k: int) -> None:
-    n, p = table.shape
+def _check_size(n: int, p: int, k: int) -> None:
     if p > MAX_FEATURES:
         raise InputError(f"there are {p:,} features, above the limit of {MAX_FEATURES:,}")
-    if n < p + SPARE_ROWS:
-        raise InputError(
-            f"too few rows: {_need(1, p + SPARE_ROWS)}, and the data has {n} sample{'s' * (n != 1)}"
-        )
     if 8 * (4 * n * (p + k) + 5 * (k * (p + 3)) ** 2) > memory_budget():
         raise InputError(f"{k} components on {n:,} rows of {p:,} features are above the memory limit")
 
 
-def _need(k: int, each: int) -> str:
-    subject = "one component needs" if k == 1 else f"{k} components need"
-    return (
-        f"{subject} {k * each} distinct rows ({SPARE_ROWS} more{'' if k == 1 else ' each'} than the features)"
-    )
+def _largest_k(fitter: _Fitter, most: int) -> Mixture:
+    best = next(found for k in range(most, 0, -1) if (found := fitter.fit(k)))
+    while best.small.any() and (fewer := fitter.fit(best.k - 1)) and best.is_lucky_beside(fewer):
+        if fewer.kept.all():
+            return replace(_describe(fitter, best, [best]), lucky=True)
+        best = fewer  # The further line is an artefact of the outliers.
+    return _describe(fitter, best, [best])
 
 
-def _distinct_rows(sample: Sample) -> int:
-    return round(sample.distinct.sum())
+def _choose_k(fitter: _Fitter, most: int) -> Mixture:
+    candidates: list[Candidate] = []
+    criteria: list[float] = []
+    for k in range(1, most + 1):
+        fewer = candidates[-1] if candidates else None
+        if (found := fitter.fit(k, fewer)) is None:
+            break
+        candidates.append(found)
+        lucky = fewer is not None and not fewer.kept.all() and found.is_lucky_beside(fewer)
+        criteria.append(math.inf if lucky else min(found.criterion(), fitter.student_bic(found)))
+        if found.optimum.exact or np.argmin(criteria) < k - _WORSE_IN_A_ROW:
+            break
+    best = candidates[np.argmin(criteria)]
+    return replace(_describe(fitter, best, candidates), heavy_tails=min(criteria) < best.bic)
 
 
 def _room(sample: Sample) -> int:
-    return max(_distinct_rows(sample) // sample.least_rows, 1)
+    groups = sample.n if sample.sampling.sizes is None else len(sample.sampling.sizes)
+    return max(min(sample.n // sample.least_rows, groups), 1)
 
 
-def _largest_k(sample: Sample, most: int, context: Context) -> list[Optimum]:
-    return [next(found for k in range(most, 0, -1) if (found := best_mixture(sample, k, context)))]
-
-
-def _each_k(sample: Sample, most: int, context: Context) -> list[Optimum]:
-    optima: list[Optimum] = []
-    for k in range(1, most + 1):
-        if (found := best_mixture(sample, k, context, optima[-1] if optima else None)) is None:
-            break
-        optima.append(found)
-        if found.exact or np.argmin([_penalised(sample, each) for each in optima]) < k - _WORSE_IN_A_ROW:
-            break
-    return optima
+def _need(sample: Sample, k: int) -> str:
+    subject, each = ("one component needs", "") if k == 1 else (f"{k} components need", " each")
+    return f"{subject} {k * sample.least_rows} distinct rows ({SPARE_ROWS} more{each} than the independent features)"
 
 
 def _too_few_rows(sample: Sample, k: int) -> str:
-    return f"too few rows: {_need(k, sample.least_rows)}, and there are {_distinct_rows(sample)}"
+    if sample.sampling.sizes is not None and (groups := len(sample.sampling.sizes)) < k:
+        return f"too few groups: {k} components need {k}, and there {'is' if groups == 1 else 'are'} {groups}"
+    return f"too few rows: {_need(sample, k)}, and there are {sample.n}"
 
 
 def _shortfall(sample: Sample, mixture: Mixture, wanted: int) -> str:
     if wanted > _room(sample):
         return _too_few_rows(sample, wanted)
     if mixture.exact:
-        return f"the data does not hold {wanted} components: every row is fitted exactly by {mixture.k}"
+        rows = "every row but the outliers" if mixture.outliers.any() else "every row"
+        return f"the data does not hold {wanted} components: {rows} is fitted exactly by {mixture.k}"
     return f"the data does not hold {wanted} components: one always collapsed onto a few rows or outliers"
 
 
-def _count_parameters(sample: Sample, k: int) -> int:
-    return k * sample.q + (1 if sample.shared else k) + k - 1
-
-
-def _penalised(sample: Sample, optimum: Optimum) -> float:
-    """BIC, with Hurvich and Tsai's small-sample term for each tight component.
-
-    The term vanishes as a component gains rows. Without it, BIC rewards lines through a few lucky rows.
-    """
-    levels = optimum.mixture[:, LEVEL]
-    tight = optimum.mixture[levels < levels.max() - TIGHT]
-    spare = np.maximum(sample.n * np.exp(tight[:, WEIGHT]) - sample.q - 2, 0.5)
-    return _bic(sample, 1.0, optimum) + float(np.sum(2 * (sample.q + 1) * (sample.q + 2) / spare))
-
-
-def _bic(sample: Sample, scale: float, optimum: Optimum) -> float:
-    log_likelihood = optimum.score - sample.n * math.log(scale)
-    return _count_parameters(sample, len(optimum.mixture)) * math.log(sample.n) - 2 * log_likelihood
-
-
-def _in_units(sample: Sample, units: Units, best: Optimum, optima: list[Optimum]) -> Mixture:
-    mixture = best.mixture[np.argsort(-best.mixture[:, WEIGHT], kind="stable")]
-    lines = (units.base + mixture[:, :LEVEL]) @ units.matrix.T
-    sigma, weights = units.scale * np.exp(mixture[:, LEVEL]), np.exp(mixture[:, WEIGHT])
-    estimates = Parameters(lines[:, 1:], lines[:, 0], sigma, weights)
+def _describe(fitter: _Fitter, best: Candidate, candidates: list[Candidate]) -> Mixture:
+    sample, table = best.sample, fitter.table
+    mixture = best.optimum.mixture[np.argsort(-best.optimum.mixture[:, WEIGHT], kind="stable")]
+    estimates, sizes = to_parameters(best.units, mixture), fitter.sample.sampling.sizes
+    residuals, found = expect(sample, mixture)
     return Mixture(
         estimates=estimates,
-        stderr=_standard_errors(covariance(sample, mixture), units, estimates),
-        log_likelihood=best.score - sample.n * math.log(units.scale),
-        n_rows=sample.n,
-        n_parameters=_count_parameters(sample, len(mixture)),
+        stderr=_standard_errors(covariance(sample, mixture, residuals, found), best.units, estimates),
+        log_likelihood=best.log_likelihood,
+        n_rows=best.total,
+        n_groups=None if sizes is None else len(sizes),
+        n_parameters=best.n_parameters,
         fit_intercept=sample.intercept,
         shared_variance=sample.shared,
-        redundant=units.redundant,
-        exact=best.exact,
-        converged=best.converged,
-        bic_by_k={len(optimum.mixture): _bic(sample, units.scale, optimum) for optimum in optima},
+        redundant=best.units.redundant,
+        outliers=~best.kept[fitter.places] & (fitter.places >= 0),
+        background=best.background or (fitter.contaminated.background if fitter.contaminated else None),
+        atom=find_atom(table.response[best.kept], found.shares, sample.least_rows),
+        exact=best.optimum.exact,
+        converged=best.optimum.converged,
+        bic_by_k={candidate.k: candidate.bic for candidate in candidates},
     )
 
 

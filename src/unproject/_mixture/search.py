@@ -25,15 +25,21 @@ _SUBSAMPLE_GROWTH = (1, 6)
 """A second, larger subsample is tried if a component may have been too rare for the first."""
 _ROUND_WORK = 250_000
 """Rows times components in a round's first step, for few features. It takes about a millisecond."""
+_COSTLY_FEATURES = 20
+"""With this many features, the Gram matrices cost as much as the rest of a step."""
 _LEAST_STARTS, _MOST_STARTS = 12, 96
 _OPENING_STARTS = 7
 _PURE = 0.85
 """The mean membership of a component's own rows. Two components that share one line have about a half."""
 _ALIKE = math.log(3)
 """A component much wider than another may be several lines taken as one."""
-_CLEAR_ROWS = 15
+CLEAR_ROWS = 15
 """Rows for each coefficient, below which a component's residuals say too little about their shape."""
 _FINALISTS = 4
+_HEAT, _FINAL, _FINISH = 2, 40, 500
+"""The most cycles of EM between two halvings of a batch, for its finalists, and on all the rows."""
+_CONVERGED = 1e-9
+"""The gain in log-likelihood for each row at which EM ends."""
 _SAME = 0.05
 """Log-likelihoods this close count as one optimum."""
 _PROGRESS = 1.0
@@ -54,35 +60,45 @@ class Optimum:
     exact: bool = False
 
 
-def best_mixture(sample: Sample, k: int, context: Context, fewer: Optimum | None = None) -> Optimum | None:
-    """The best mixture found with no collapsed component, if any. `fewer` has k - 1 components."""
-    if k == 1:
-        return _finish(sample, em.step(sample, np.zeros((1, sample.q + 2)), True)[0], context)
+def best_mixture(sample: Sample, k: int, context: Context, hint: Floats | None = None) -> Optimum | None:
+    """The best mixture found with no collapsed component, if any. `hint` has k or k - 1 components."""
+    if k == 1 and sample.sampling.outlier_density is None:
+        return finish(sample, em.step(sample, np.zeros((1, 1, sample.q + 2)), True)[0][0], context)
     seeds = starts.moment_starts(sample, k, context)
-    size = max(_SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT * k * sample.q)
+    if hint is not None and len(hint) == k:
+        seeds, hint = np.concatenate([hint[None], seeds]), None
     found: list[Optimum] = []
     for growth in _SUBSAMPLE_GROWTH:
-        whole = sample.n <= 1.5 * size * growth
-        part = sample if whole else sample.take(context.rng.choice(sample.n, size * growth, replace=False))
-        finished = (
-            _finish(sample, leader.mixture, context) for leader in _leaders(part, k, seeds, fewer, context)
-        )
+        part = sample.subsample(growth * _subsample_rows(sample, k), context.rng)
+        finished = (finish(sample, each.mixture, context) for each in _leaders(part, k, seeds, hint, context))
         found = sorted(
             [*found, *(each for each in finished if each.score > -math.inf)], key=_score, reverse=True
         )
-        if whole or (found and not _misses_rows(sample, found[0].mixture)):
+        if part is sample or (found and not _misses_rows(sample, found[0].mixture)):
             break
         seeds = found[0].mixture[None] if found else seeds
     return found[0] if found else None
+
+
+def quick_mixture(sample: Sample, mixture: Floats, context: Context) -> Floats:
+    """The best of `mixture` and a few fresh starts, after a few steps on a subsample."""
+    part = sample.subsample(_subsample_rows(sample, len(mixture)), context.rng)
+    batch = np.concatenate([mixture[None], starts.fresh_starts(part, len(mixture), _OPENING_STARTS, context.rng)])
+    batch = em.climb(part, batch, _HEAT, _PROGRESS, context.deadline)[0]
+    return np.asarray(batch[em.score(part, batch).argmax()])
+
+
+def _subsample_rows(sample: Sample, k: int) -> int:
+    return max(_SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT * k * sample.q)
 
 
 def _score(optimum: Optimum) -> float:
     return optimum.score
 
 
-def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Optimum | None, context: Context) -> list[Optimum]:
+def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Floats | None, context: Context) -> list[Optimum]:
     """The best few distinct optima of all the rounds."""
-    work = sample.n * k * (1 + sample.q**2 / 400)
+    work = sample.n * k * (1 + (sample.q / _COSTLY_FEATURES) ** 2)
     count = int(np.clip(_ROUND_WORK / work, _LEAST_STARTS, _MOST_STARTS))
     opening = np.concatenate([seeds, starts.fresh_starts(sample, k, _OPENING_STARTS, context.rng)])
     found = sorted(_race(sample, opening, context), key=_score, reverse=True)
@@ -93,9 +109,9 @@ def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Optimum | None, conte
     for turn in range(_MOST_ROUNDS):
         context.report(f"{k} components", turn, None)
         top = found[0].score if found else -math.inf
-        parent = fewer if turn == 1 and fewer is not None else found[0] if found else None
-        if varied := turn % 2 == 1 and parent is not None:
-            batch = starts.varied_starts(sample, parent.mixture, k, count, context.rng)
+        parent = fewer if turn == 1 and fewer is not None else found[0].mixture if found else None
+        if varied := turn % 2 == 1 and k > 1 and parent is not None:
+            batch = starts.varied_starts(sample, parent, k, count, context.rng)
         else:
             batch = starts.fresh_starts(sample, k, count, context.rng)
         finalists = _race(sample, batch, context)
@@ -105,7 +121,7 @@ def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Optimum | None, conte
             return found[:1]
         stale = 0 if found and found[0].score > top + _PROGRESS else stale + 1
         agreed = sum(score > found[0].score - _SAME for score in fresh_scores) >= 2
-        if stale >= _PATIENCE or (varied and stale and agreed):
+        if stale >= _PATIENCE or ((varied or k == 1) and stale and agreed):
             break
     scores = np.array([optimum.score for optimum in found])
     distinct = (np.diff(scores, prepend=math.inf) < -_SAME) & (
@@ -116,15 +132,16 @@ def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Optimum | None, conte
 
 def _race(sample: Sample, batch: Floats, context: Context) -> list[Optimum]:
     while len(batch) > _FINALISTS:
-        batch = em.climb(sample, batch, 2, _SAME / 5, context.deadline)[0]
+        batch = em.climb(sample, batch, _HEAT, _SAME / 5, context.deadline)[0]
         batch = batch[np.argsort(-em.score(sample, batch), kind="stable")[: max(len(batch) // 2, _FINALISTS)]]
-    batch = em.climb(sample, batch, 40, _SAME / 5, context.deadline)[0]
+    batch = em.climb(sample, batch, _FINAL, _SAME / 5, context.deadline)[0]
     scores = em.score(sample, batch).tolist()
     return [Optimum(*pair) for pair in zip(batch, scores, strict=True) if pair[1] > -math.inf]
 
 
-def _finish(sample: Sample, mixture: Floats, context: Context) -> Optimum:
-    batch, converged = em.climb(sample, mixture[None], 500, 1e-9 * sample.n, context.deadline)
+def finish(sample: Sample, mixture: Floats, context: Context) -> Optimum:
+    """EM to convergence. The score is minus infinity if a component collapses."""
+    batch, converged = em.climb(sample, mixture[None], _FINISH, _CONVERGED * sample.total, context.deadline)
     exact = em.finish_exactly(sample, batch[0])
     if exact is not None and _has_needless_line(sample, exact):
         return Optimum(exact, -math.inf)
@@ -136,12 +153,12 @@ def _is_clear(sample: Sample, mixture: Floats) -> bool:
     """Whether each component has rows of its own, and Gaussian residuals that hide no other line."""
     if np.ptp(mixture[:, em.LEVEL]) > _ALIKE:
         return False
-    residuals, shares, _ = em.expect(sample, mixture)
+    residuals, (shares, _, _) = em.expect(sample, mixture)
     masses, squares = shares.sum(axis=1), (residuals * np.exp(-mixture[:, em.LEVEL, None])) ** 2
     # The kurtosis of m Gaussian numbers is 3, with a variance of 24 / m.
     surprise = np.abs(np.vecdot(shares, squares**2) / masses - 3) / np.sqrt(24 / masses)
     pure = np.vecdot(shares, shares) / masses > _PURE
-    return bool((pure & (surprise < 3) & (masses > _CLEAR_ROWS * sample.q)).all())
+    return bool((pure & (surprise < 3) & (masses > CLEAR_ROWS * sample.q)).all())
 
 
 def _has_needless_line(sample: Sample, mixture: Floats) -> bool:

@@ -17,15 +17,17 @@ _BROAD_ROWS = 4
 """Rows for each coefficient in a broad start: enough for a line near the data, few enough for variety."""
 _FEW_FEATURES = 8
 """With more coefficients than this, as many random rows almost never come from one component."""
-_GLANCE = 256
+_LEVEL_ROWS = 256
 """Rows from which a start's noise level is guessed."""
+_MEDIAN_DEVIATION = 0.6745
+"""Half of Gaussian noise is within this many standard deviations."""
 _WARM_STEPS = 3
 
 
 def moment_starts(sample: Sample, k: int, context: Context) -> Floats:
     """The estimate of Yi, Caramanis and Sanghavi, where there are enough slopes to hold k components."""
     slopes = sample.features[int(sample.intercept) :]
-    if len(slopes) >= k - 1:
+    if len(slopes) >= k - 1 > 0:
         total = Rows((slopes.T, sample.response[:, None]), context).sum
         if (moments := whitened_moments(total, sample.n, k - 1, WEAKEST)) is not None:
             lines = np.zeros((1, k, sample.q))
@@ -42,7 +44,7 @@ def fresh_starts(sample: Sample, k: int, count: int, rng: np.random.Generator) -
     # One variance at first, or a component would shrink onto the rows near it before any had found a line.
     for _ in range(_WARM_STEPS):
         broad = step(sample, broad, shared=True)[0]
-    return _legal(sample, np.concatenate([_tight(sample, tight, k, rng), broad]))
+    return _tie_levels(sample, np.concatenate([_tight(sample, tight, k, rng), broad]))
 
 
 def varied_starts(sample: Sample, mixture: Floats, k: int, count: int, rng: np.random.Generator) -> Floats:
@@ -50,7 +52,7 @@ def varied_starts(sample: Sample, mixture: Floats, k: int, count: int, rng: np.r
 
     The new line goes through rows that are badly explained, or splits another component's rows with it.
     """
-    residuals, shares, _ = expect(sample, mixture)
+    residuals, (shares, _, _) = expect(sample, mixture)
     misfits = (residuals**2).min(axis=0) + sample.floor**2
     batch = np.repeat(mixture[None, np.arange(k) % len(mixture)], count, axis=0)
     for place, start in enumerate(batch):
@@ -61,7 +63,7 @@ def varied_starts(sample: Sample, mixture: Floats, k: int, count: int, rng: np.r
         lines = _lines(sample, rng.choice(sample.n, (len(changed), rows), p=chances / chances.sum()))
         start[changed] = _tight(sample, lines, k, rng)
     batch[..., WEIGHT] -= np.logaddexp.reduce(batch[..., WEIGHT], axis=1, keepdims=True)
-    return _legal(sample, batch)
+    return _tie_levels(sample, batch)
 
 
 def _lines(sample: Sample, rows: Ints) -> Floats:
@@ -77,11 +79,11 @@ def _broad(lines: Floats) -> Floats:
 
 def _tight(sample: Sample, lines: Floats, k: int, rng: np.random.Generator) -> Floats:
     """Give each line the noise level that it would have if its nearest k-th of the rows were its own."""
-    rows = rng.integers(sample.n, size=_GLANCE)
+    rows = rng.integers(sample.n, size=_LEVEL_ROWS)
     distances = np.abs(sample.response[rows] - lines @ sample.features[:, rows])
     # The rows that a line was drawn through say nothing about its noise.
-    place = min(int(_GLANCE * (0.5 / k + sample.q / sample.n)), _GLANCE - 1)
-    levels = np.partition(distances, place, axis=-1)[..., place] / 0.6745
+    place = min(int(_LEVEL_ROWS * (0.5 / k + sample.q / sample.n)), _LEVEL_ROWS - 1)
+    levels = np.partition(distances, place, axis=-1)[..., place] / _MEDIAN_DEVIATION
     return _with(lines, np.log(np.maximum(levels, sample.floor)), k)
 
 
@@ -90,7 +92,7 @@ def _with(lines: Floats, log_levels: Floats, k: int) -> Floats:
     return np.concatenate([lines, rest], axis=-1)
 
 
-def _legal(sample: Sample, batch: Floats) -> Floats:
+def _tie_levels(sample: Sample, batch: Floats) -> Floats:
     if sample.shared:
         batch[..., LEVEL] = batch[..., LEVEL].mean(axis=1, keepdims=True)
     return batch

@@ -5,7 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from unproject._mixture.model import Mixture, Parameters
+
+_LISTED = 12
+"""Outliers that a note names."""
 
 
 class Summary(str):
@@ -27,11 +32,13 @@ def terms(mixture: Mixture, names: Sequence[str], j: int) -> Iterator[tuple[str,
         yield label, float(estimate), float(error)
 
 
-def summarise(mixture: Mixture, names: Sequence[str], response: str) -> Summary:
+def summarise(mixture: Mixture, names: Sequence[str], response: str, first_row: int = 0) -> Summary:
+    """`first_row` is the number by which the reader knows the first row."""
     names = [_printable(name) for name in names]
     variance = "one variance" if mixture.shared_variance or mixture.k == 1 else "a variance for each"
+    groups = "" if mixture.n_groups is None else f" in {mixture.n_groups:,} groups"
     lines = [
-        f"Mixture of linear regressions for {_printable(response)}: {mixture.n_rows:,} rows, "
+        f"Mixture of linear regressions for {_printable(response)}: {mixture.n_rows:,.10g} rows{groups}, "
         f"{mixture.k} component{'s' * (mixture.k > 1)}, {variance}",
         f"Log-likelihood {mixture.log_likelihood:.4f} on {mixture.n_parameters} parameters, "
         f"AIC {mixture.aic:.2f}, BIC {mixture.bic:.2f}",
@@ -44,20 +51,48 @@ def summarise(mixture: Mixture, names: Sequence[str], response: str) -> Summary:
         *coefficients, sigma, weight = terms(mixture, names, j)
         lines += [_row(width, *_cells(*term), *_test(*term[1:], mixture.exact)) for term in coefficients]
         lines += [_row(width, *_cells(*term)) for term in (sigma, weight)]
-    if found := notes(mixture, names):
+    if found := notes(mixture, names, first_row):
         lines += ["", *(f"Note: {note}." for note in found)]
     return Summary("\n".join(lines))
 
 
-def notes(mixture: Mixture, names: Sequence[str]) -> list[str]:
+def cautions(mixture: Mixture) -> list[str]:
+    """Why the fit is not what was asked for, or not what it seems."""
+    found = [] if mixture.shortfall is None else [f"{mixture.shortfall}; fitted {mixture.k}"]
+    if mixture.lucky:
+        found.append(
+            f"a tight component rests on so few rows that chance could have lined them up: "
+            f"BIC prefers {mixture.k - 1} to {mixture.k} components"
+        )
+    if (atom := mixture.atom) is not None:
+        effect = "which Gaussian noise about a line cannot give"
+        if atom.component is not None:
+            effect = (
+                f"and component {atom.component + 1} is that value and not a trend; its sigma, and so the "
+                "likelihood, only reflects the gap to the next value"
+            )
+        found.append(
+            f"the response has an atom: it equals {atom.value:g} in {atom.share:.0%} of the rows, {effect}. "
+            "A model of counts, or of a censored or zero-inflated response, may suit it better"
+        )
+    return found
+
+
+def notes(mixture: Mixture, names: Sequence[str], first_row: int = 0) -> list[str]:
     """What a reader of the estimates must also know."""
-    found = [] if mixture.shortfall is None else [mixture.shortfall]
+    found = cautions(mixture)
+    if len(rows := np.flatnonzero(mixture.outliers) + first_row):
+        listed = ", ".join(map(str, rows[:_LISTED])) + ", ..." * (len(rows) > _LISTED)
+        count = "1 outlier was" if len(rows) == 1 else f"{len(rows):,} outliers were"
+        found.append(f"{count} set aside, which no line explains: row{'s' * (len(rows) > 1)} {listed}")
     if redundant := [name for name, out in zip(names, mixture.redundant, strict=True) if out]:
         found.append(f"constant, or collinear with earlier features, so held at zero: {', '.join(redundant)}")
-    if min(mixture.bic_by_k.values()) < mixture.bic_by_k[mixture.k]:
-        found.append("a fit with a lower BIC was passed over, as its gain rests on components with few rows")
+    if mixture.heavy_tails:
+        found.append("the noise has heavy tails, so k was chosen by BIC with Student's t for the noise")
+    elif min(mixture.bic_by_k.values()) < mixture.bic_by_k[mixture.k]:
+        found.append("a fit with a lower BIC was passed over, as its gain rests on a few rows")
     if mixture.exact:
-        found.append("every row lies on a line, so sigma and the likelihood reflect only rounding")
+        found.append("every row fitted lies on a line, so sigma and the likelihood reflect only rounding")
     if not mixture.converged:
         found.append("EM was still creeping upwards when it stopped; fewer components may fit as well")
     if all(map(math.isnan, [*mixture.stderr.coef.ravel(), *mixture.stderr.intercept])):

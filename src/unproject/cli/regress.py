@@ -54,7 +54,7 @@ def run(options: Namespace) -> int:
     import numpy as np
     from threadpoolctl import threadpool_limits
 
-    from unproject._mixture import fit_mixture
+    from unproject._mixture import fit_mixture, make_table
     from unproject._mixture.summary import summarise
     from unproject._model.context import make_context
     from unproject.io import read_columns
@@ -69,7 +69,7 @@ def run(options: Namespace) -> int:
     with threadpool_limits(1), ProgressBar() as bar:
         switches = {"fit_intercept": options.intercept, "shared_variance": options.shared_variance}
         mixture = fit_mixture(
-            table, response, options.k, make_context(options.seed, progress=bar), insist=True, **switches
+            make_table(table, response), options.k, make_context(options.seed, progress=bar), insist=True, **switches
         )
     if mixture.shortfall is not None:
         say(f"unproject: {mixture.shortfall}; try -k {mixture.k} or -k auto")
@@ -162,6 +162,7 @@ def _deliver(
 ) -> None:
     import numpy as np
 
+    from unproject._mixture import make_table
     from unproject.io import write_whole
 
     inputs = [options.table]
@@ -169,7 +170,7 @@ def _deliver(
         with write_whole(options.output, inputs) as file:
             _write(file, kind, mixture, names, options.response)
     if options.membership is not None:
-        shares = mixture.membership(table, response)
+        shares = mixture.membership(make_table(table, response))
         header = ",".join(["component", *(f"p{j + 1}" for j in range(mixture.k))])
         with write_whole(options.membership, inputs) as file:
             rows = np.column_stack([shares.argmax(axis=1) + 1, shares.round(15)])
@@ -178,7 +179,7 @@ def _deliver(
         from unproject.plot import blank_figure, save_picture
         from unproject.plot.mixture import plot_mixture
 
-        figure = plot_mixture(mixture, table, response, names, options.response, blank_figure())
+        figure = plot_mixture(mixture, make_table(table, response), names, options.response, blank_figure())
         save_picture(figure, options.plot, inputs)
     if options.json or options.output is None:
         _write(sys.stdout.buffer, ".json" if options.json else ".csv", mixture, names, options.response)

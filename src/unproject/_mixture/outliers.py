@@ -1,0 +1,125 @@
+"""Setting aside the rows that no line explains.
+
+1. Search a likelihood in which any row may come from a broad background instead of its line (Banfield and
+   Raftery's noise component). A row then costs a bounded amount, wherever it lies and whatever its leverage.
+2. Set aside the rows that surely did, fit the plain mixture to the others, and repeat until that settles.
+
+The result competes with the plain fit of all the rows, by the criterion of `Candidate`.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from unproject._mixture.candidate import Candidate, from_parameters, plain_candidate, to_parameters
+from unproject._mixture.em import MOST_OUTLIERS
+from unproject._mixture.model import Background, Parameters, explained
+from unproject._mixture.sample import Sample, Units, make_sample
+from unproject._mixture.search import best_mixture, finish, quick_mixture
+from unproject._mixture.table import Table
+from unproject._model.context import Context
+from unproject._model.types import Bools
+
+_SEARCH_SHARE = 0.05
+"""The share of outliers that the search assumes. Only its logarithm matters, and little."""
+_REMOTE = 100.0
+"""A row this many interquartile ranges out would dominate the coordinates of the search, which omits it."""
+_QUARTILE_ROWS = 1000
+_MOST_REFITS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Contaminated:
+    """A table, prepared for the search that allows for outliers."""
+
+    table: Table
+    background: Background
+    near: Table
+    """The rows that are not remote."""
+    sample: Sample
+    """The same rows, with the background."""
+    units: Units
+
+
+def allow_outliers(table: Table, sample: Sample, units: Units) -> Contaminated | None:
+    """`sample` and `units` are those of the whole table. None if there is no row to spare."""
+    # Quartiles of the different values, since one value may fill most of the column.
+    low, centre, high = np.quantile(np.unique(table.response), [0.25, 0.5, 0.75])
+    if low == high or sample.n <= sample.least_rows:
+        return None
+    background, near = Background(centre, 2 * (high - low)), table
+    close = _is_near(table) & (np.abs(table.response - centre) <= _REMOTE * (high - low))
+    if not close.all() and close.mean() >= 1 - MOST_OUTLIERS:
+        near = table.take(close)
+        sample, units = make_sample(near, sample.intercept, sample.shared)
+    density = background.log_density(near.response) + math.log(units.scale)
+    sampling = replace(sample.sampling, outlier_share=_SEARCH_SHARE, outlier_density=density)
+    return Contaminated(table, background, near, replace(sample, sampling=sampling), units)
+
+
+def _is_near(table: Table) -> Bools:
+    some = np.sort(table.features[:: 1 + len(table.response) // _QUARTILE_ROWS], axis=0)
+    low, high = some[len(some) // 4], some[-1 - len(some) // 4]
+    reach = np.where(high > low, _REMOTE * (high - low), np.inf)
+    return np.asarray(((table.features >= low - reach) & (table.features <= high + reach)).all(axis=1))
+
+
+def fit_without_outliers(
+    data: Contaminated, k: int, hint: Candidate | None, context: Context
+) -> Candidate | None:
+    """The best fit that sets rows aside, if any does. `hint` is the plain fit, or has k - 1 components."""
+    start = (
+        None if hint is None else from_parameters(data.sample, data.units, data.near.features, hint.estimates)
+    )
+    if hint is not None and start is not None and hint.k == k and data.near is data.table:
+        # Most tables are clean, and a short search shows it.
+        quick = to_parameters(data.units, quick_mixture(data.sample, start, context))
+        kept, _, log_likelihood = _classify(data, quick)
+        if kept.all() and log_likelihood < hint.log_likelihood + math.log(hint.total):
+            return None
+    found = best_mixture(data.sample, k, context, start)
+    return None if found is None else _refit(data, to_parameters(data.units, found.mixture), context)
+
+
+def _classify(data: Contaminated, estimates: Parameters) -> tuple[Bools, Background, float]:
+    """The rows to keep, the background with the share of the others, and the log-likelihood."""
+    table, share = data.table, _SEARCH_SHARE
+    for _ in range(_MOST_REFITS):
+        background = replace(data.background, share=share)
+        found = estimates.posterior(table, background)
+        kept, before = explained(found), share
+        share = min(table.counts[~kept].sum() / table.total, 0.5)
+        if share in (before, 0):
+            break
+    return kept, background, float(found.log_likelihood)
+
+
+def _refit(data: Contaminated, estimates: Parameters, context: Context) -> Candidate | None:
+    judged = _classify(data, estimates)[0]
+    for _ in range(_MOST_REFITS):
+        kept = judged
+        if kept.mean() < 1 - MOST_OUTLIERS or kept.sum() < data.sample.least_rows:
+            return None
+        rest = data.table.take(kept)
+        sample, units = make_sample(rest, data.sample.intercept, data.sample.shared)
+        optimum = finish(sample, from_parameters(sample, units, rest.features, estimates), context)
+        if optimum.score == -math.inf:
+            return None
+        estimates = to_parameters(units, optimum.mixture)
+        judged, background, log_likelihood = _classify(data, estimates)
+        if np.array_equal(judged, kept):
+            break
+    if kept.all():
+        return plain_candidate(sample, units, optimum)
+    return Candidate(
+        sample=sample,
+        units=units,
+        optimum=optimum,
+        kept=kept,
+        log_likelihood=log_likelihood,
+        total=data.table.total,
+        background=background,
+    )
