@@ -201,6 +201,7 @@ def test_copies_of_rows_do_not_make_a_component():
     assert matching_error(lines_of(fit(np.tile(table, (3, 1)), np.tile(response, 3))), lines) < 0.1
 
 
+@pytest.mark.filterwarnings("ignore:a tight component")
 def test_rounded_values_do_not_make_a_component():
     table, response, *_ = draw(150, 1, 1, 0.3)
     assert fit(table.round(1), response.round(1)).sigma_.min() > 0.028
@@ -218,8 +219,9 @@ def test_no_crash_and_no_collapse_on_small_tables(seed, n, p, k, decimals):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model = fit(table.round(decimals), response.round(decimals), k, seed)
-    assert [warning.category for warning in caught] == [ConvergenceWarning] * (model.n_components_ < k)
-    assert model.weights_.min() * (n + p) >= p + 3 - 1e-9
+    assert {warning.category for warning in caught} <= {ConvergenceWarning}
+    assert any("; fitted" in str(warning.message) for warning in caught) == (model.n_components_ < k)
+    assert model.weights_.min() * (n + p) >= np.count_nonzero(model.coef_.any(axis=0)) + 3 - 1e-9
     assert np.isfinite([*lines_of(model).ravel(), model.log_likelihood_]).all()
 
 

@@ -12,7 +12,7 @@ from unproject._mixture import em
 from unproject._mixture.em import LEVEL, TIGHT, WEIGHT
 from unproject._mixture.model import Background, Parameters
 from unproject._mixture.sample import Sample, Units
-from unproject._mixture.search import CLEAR_ROWS, Optimum
+from unproject._mixture.search import Optimum
 from unproject._model.context import Context
 from unproject._model.types import Bools, Floats
 
@@ -21,6 +21,8 @@ _ODDS_AGAINST_OUTLIERS = 300.0
 _TAILS = 16 * 2.0 ** -np.arange(0, 4.5, 0.5)
 """Degrees of freedom of Student's noise that are tried, from nearly Gaussian to Cauchy."""
 _TAIL_CYCLES, _TAIL_TOLERANCE = 30, 0.05
+_FEW_ROWS = 4
+"""Rows for each parameter, up to which chance can line up a component."""
 _SPLIT = math.log(2)
 """A component this much tighter than the noise of a smaller mixture claims to be a line within it."""
 
@@ -77,7 +79,7 @@ class Candidate:
     @property
     def small(self) -> Bools:
         """The components with so few rows that chance could have lined them up."""
-        return (self.rows < CLEAR_ROWS * self.sample.q) & (self.k > 1 and not self.optimum.exact)
+        return (self.rows < _FEW_ROWS * (self.sample.q + 2)) & (self.k > 1 and not self.optimum.exact)
 
     def is_lucky_beside(self, fewer: Candidate) -> bool:
         """Whether small, tight components gain no more over `fewer` than chance would give."""

@@ -14,6 +14,7 @@ from unproject._mixture.likelihood import Posterior, posterior
 from unproject._mixture.sample import Sample
 from unproject._model.context import Deadline
 from unproject._model.types import Bools, Floats
+from unproject._numerics.acceleration import extrapolate
 
 LEVEL, WEIGHT = -2, -1
 """Places on the last axis. The coefficients are `[..., :LEVEL]`."""
@@ -29,7 +30,8 @@ _EMPTY = 1e-30
 """The least mass of a component, so that its logarithm is finite."""
 _WIDEST = 100.0
 """The largest log-level that an extrapolation may try. Its square does not overflow."""
-_LONGEST_LEAP = 30.0
+_MEMORY = 4
+"""Steps of earlier cycles that an extrapolation draws on."""
 
 
 def find_residuals(sample: Sample, batch: Floats) -> Floats:
@@ -92,30 +94,31 @@ def step(sample: Sample, batch: Floats, shared: bool) -> tuple[Floats, Floats]:
     return maximise(sample, batch, residuals, found, shared), found.log_likelihood
 
 
-def cycle(sample: Sample, batch: Floats) -> tuple[Floats, Floats]:
-    """Two steps, a leap along them and a third step (Varadhan and Roland's SQUAREM); and the gain made."""
-    first, start = step(sample, batch, sample.shared)
-    second, plain = step(sample, first, sample.shared)
-    move, bend = first - batch, second - 2 * first + batch
-    lengths, bends = (np.sqrt((part**2).sum(axis=(1, 2), keepdims=True)) for part in (move, bend))
-    reach = np.clip(lengths / np.maximum(bends, 1e-300), 1, _LONGEST_LEAP)
-    leap = batch + 2 * reach * move + reach**2 * bend
-    leap[..., LEVEL] = np.clip(leap[..., LEVEL], math.log(sample.floor), _WIDEST)
-    leap[..., WEIGHT] -= np.logaddexp.reduce(leap[..., WEIGHT], axis=1, keepdims=True)
-    third, leapt = step(sample, leap, sample.shared)
-    return np.where((leapt >= plain)[:, None, None], third, second), np.maximum(leapt, plain) - start
-
-
 def climb(
     sample: Sample, batch: Floats, cycles: int, tolerance: float, deadline: Deadline
 ) -> tuple[Floats, Bools]:
-    """Run each mixture until a cycle gains less than `tolerance`. Also says which got that far."""
+    """Run each mixture until a cycle gains less than `tolerance`. Also says which got that far.
+
+    A cycle is two steps, an extrapolation, and a third step from there, which is kept if it lost nothing.
+    """
     batch, active = batch.copy(), np.arange(len(batch))
+    history: list[tuple[Floats, Floats]] = []
     for _ in range(cycles):
         deadline.check()
-        batch[active], gains = cycle(sample, batch[active])
-        if not len(active := active[gains > tolerance]):
+        start = batch[active]
+        first, before = step(sample, start, sample.shared)
+        second, plain = step(sample, first, sample.shared)
+        flat = [state.reshape(len(active), -1) for state in (start, first, second)]
+        history = [*history[-_MEMORY:], (flat[1], flat[1] - flat[0]), (flat[2], flat[2] - flat[1])]
+        leap = extrapolate(history, escape=True).reshape(start.shape)
+        leap[..., LEVEL] = np.clip(leap[..., LEVEL], math.log(sample.floor), _WIDEST)
+        leap[..., WEIGHT] -= np.logaddexp.reduce(leap[..., WEIGHT], axis=1, keepdims=True)
+        third, leapt = step(sample, leap, sample.shared)
+        batch[active] = np.where((leapt >= plain)[:, None, None], third, second)
+        gaining = np.maximum(leapt, plain) - before > tolerance
+        if not len(active := active[gaining]):
             break
+        history = [(state[gaining], change[gaining]) for state, change in history]
     return batch, np.bincount(active, minlength=len(batch)) == 0
 
 

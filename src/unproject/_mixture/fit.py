@@ -146,7 +146,8 @@ def _room(sample: Sample) -> int:
 
 def _need(sample: Sample, k: int) -> str:
     subject, each = ("one component needs", "") if k == 1 else (f"{k} components need", " each")
-    return f"{subject} {k * sample.least_rows} distinct rows ({SPARE_ROWS} more{each} than the independent features)"
+    rule = f"{SPARE_ROWS} more{each} than the independent features"
+    return f"{subject} {k * sample.least_rows} distinct rows ({rule})"
 
 
 def _too_few_rows(sample: Sample, k: int) -> str:

@@ -33,7 +33,7 @@ _PURE = 0.85
 """The mean membership of a component's own rows. Two components that share one line have about a half."""
 _ALIKE = math.log(3)
 """A component much wider than another may be several lines taken as one."""
-CLEAR_ROWS = 15
+_CLEAR_ROWS = 15
 """Rows for each coefficient, below which a component's residuals say too little about their shape."""
 _FINALISTS = 4
 _HEAT, _FINAL, _FINISH = 2, 40, 500
@@ -83,7 +83,9 @@ def best_mixture(sample: Sample, k: int, context: Context, hint: Floats | None =
 def quick_mixture(sample: Sample, mixture: Floats, context: Context) -> Floats:
     """The best of `mixture` and a few fresh starts, after a few steps on a subsample."""
     part = sample.subsample(_subsample_rows(sample, len(mixture)), context.rng)
-    batch = np.concatenate([mixture[None], starts.fresh_starts(part, len(mixture), _OPENING_STARTS, context.rng)])
+    batch = np.concatenate(
+        [mixture[None], starts.fresh_starts(part, len(mixture), _OPENING_STARTS, context.rng)]
+    )
     batch = em.climb(part, batch, _HEAT, _PROGRESS, context.deadline)[0]
     return np.asarray(batch[em.score(part, batch).argmax()])
 
@@ -158,7 +160,7 @@ def _is_clear(sample: Sample, mixture: Floats) -> bool:
     # The kurtosis of m Gaussian numbers is 3, with a variance of 24 / m.
     surprise = np.abs(np.vecdot(shares, squares**2) / masses - 3) / np.sqrt(24 / masses)
     pure = np.vecdot(shares, shares) / masses > _PURE
-    return bool((pure & (surprise < 3) & (masses > CLEAR_ROWS * sample.q)).all())
+    return bool((pure & (surprise < 3) & (masses > _CLEAR_ROWS * sample.q)).all())
 
 
 def _has_needless_line(sample: Sample, mixture: Floats) -> bool:

@@ -14,13 +14,13 @@ import numpy as np
 import scipy.special
 
 from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.acceleration import extrapolate
 from unproject._numerics.rowsum import Rows
 from unproject._numerics.scaling import Scaling
 from unproject._result.fields import Status, Unexplained
 from unproject._result.result import Result, lexicographic_order
 from unproject._rows.alternation import ranks
 from unproject._rows.permutations import posterior
-from unproject._rows.polish import extrapolate
 
 _PASSES = 60
 _SETTLED = 0.2

@@ -14,6 +14,7 @@ import numpy as np
 
 from unproject._model.context import Deadline
 from unproject._model.types import Floats
+from unproject._numerics.acceleration import extrapolate
 from unproject._rows.alternation import arrange
 from unproject._rows.frame import CLEAN, Frame
 from unproject._rows.level import Level, Sample, infer_level
@@ -111,11 +112,3 @@ def polish(frame: Frame, predicted: Floats, noise: float, deadline: Deadline) ->
             refit = basis @ state[:-1].reshape(coordinates.shape)
         expected, predicted, noise = mean, refit, level
     return settle(frame, mean, doubt)
-
-
-def extrapolate(history: list[tuple[Floats, Floats]]) -> Floats:
-    """Anderson's step, unless it turns back: then EM is leaving a saddle, which it would return to."""
-    states, changes = (np.array(column) for column in zip(*history, strict=True))
-    mix = np.linalg.lstsq(np.diff(changes, axis=0).T, changes[-1], rcond=1e-6)[0]
-    jump = -mix @ np.diff(states, axis=0)
-    return np.asarray(states[-1] + jump if (jump + changes[-1]) @ changes[-1] > 0 else states[-1])

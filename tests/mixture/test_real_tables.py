@@ -1,0 +1,217 @@
+"""Mixtures on tables as they come: outliers, heavy tails, ties, groups, weights and categories."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from scipy.special import logsumexp
+from scipy.stats import norm
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from unproject import InputError, MixedLinearRegression
+from unproject.plot import blank_figure
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+
+def crossing(n, noise=0.1, seed=0):
+    """Two lines with slopes 2 and -1, the first with two thirds of the rows."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 5, n)
+    return x[:, None], np.where(np.arange(n) % 3, 1 + 2 * x, 9 - x) + noise * rng.standard_normal(n)
+
+
+def subjects(count=60, rows=8, seed=0):
+    """Lines too close for one row to tell apart, with the subjects' rows shuffled together."""
+    rng = np.random.default_rng(seed)
+    groups = rng.permutation(np.repeat(np.arange(count), rows))
+    x, labels = rng.standard_normal(len(groups)), (groups % 3 == 0).astype(int)
+    return x[:, None], labels + (1 - labels / 2) * x + 0.7 * rng.standard_normal(len(x)), groups, labels
+
+
+def model(k=2, **options):
+    return MixedLinearRegression(k, random_state=0, **options)
+
+
+@pytest.mark.parametrize("k", [2, "auto"])
+@pytest.mark.parametrize(
+    ("x", "y", "copies"), [(2, 40, 1), (-15, 60, 10), (1, 9.97e36, 2), (99_999, 3, 1), (1e12, 1e12, 1)]
+)
+def test_gross_rows_are_set_aside(x, y, copies, k):
+    table, response = crossing(150)
+    clean = model().fit(table, response)
+    fit = model(k).fit(np.r_[table, [[x]] * copies], np.r_[response, [y] * copies])
+    assert np.flatnonzero(fit.outliers_).tolist() == list(range(150, 150 + copies))
+    assert fit.coef_ == pytest.approx(clean.coef_, abs=1e-4)
+    assert fit.coef_stderr_ == pytest.approx(clean.coef_stderr_, rel=1e-2)
+    assert "set aside" in fit.summary()
+
+
+def test_a_cluster_of_leverage_cannot_hide_behind_the_line_that_it_bends():
+    rng = np.random.default_rng(0)
+    table = rng.standard_normal((200, 4))
+    response = table.sum(axis=1) + 0.3 * rng.standard_normal(200)
+    table[:20, 0] += 10
+    assert np.flatnonzero(model(1).fit(table, response).outliers_).tolist() == list(range(20))
+    assert not model(1, outliers=False).fit(table, response).outliers_.any()
+
+
+def test_the_tone_data_with_ten_outliers(outside_data):
+    frame = pd.read_csv(outside_data / "tonedata.csv")
+    fit = model().fit(np.r_[frame.stretchratio, [0] * 10][:, None], np.r_[frame.tuned, [4] * 10])
+    assert fit.coef_.max() == pytest.approx(1, abs=0.02)
+    assert fit.outliers_[150:].all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_clean_tables_keep_the_plain_fit(seed):
+    rows = crossing(60 * (1 + seed), 0.5, seed)
+    assert np.array_equal(model().fit(*rows).coef_, model(outliers=False).fit(*rows).coef_)
+
+
+def test_noiseless_lines_stay_exact_beside_an_outlier():
+    table, response = crossing(60, 0)
+    response[5] = 30
+    assert model().fit(table, response).coef_[:, 0] == pytest.approx([2, -1], abs=1e-12)
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_heavy_tails_are_not_further_lines(k):
+    found = []
+    for seed in range(5):
+        table, response = crossing(300, 0, seed)
+        noise = 0.2 * np.random.default_rng(100 + seed).standard_t(3, 300)
+        found.append(model("auto").fit(table, (response if k == 2 else table[:, 0]) + noise).n_components_)
+    assert found == [k] * 5
+
+
+def test_two_stray_rows_invent_no_line():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(0, 10, 20)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            fit = model().fit(x[:, None], x + 0.3 * rng.standard_normal(20) + 6 * (np.arange(20) < 2))
+        assert fit.sigma_.min() > 0.1
+
+
+def test_an_atom_is_named_and_has_a_bounded_likelihood():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(400)
+    with pytest.warns(ConvergenceWarning, match=r"atom: it equals 0 in \d\d% of the rows"):
+        fit = model().fit(x[:, None], np.log1p(rng.poisson(np.exp(0.8 * x))))
+    assert fit.sigma_.min() > 0.1
+    assert fit.log_likelihood_ < 0
+
+
+def grouped_log_likelihood(table, response, groups, lines, sigma, weights):
+    rows = norm.logpdf(response[:, None], lines[:, 0] + table * lines[:, 1], sigma)
+    return logsumexp([np.bincount(groups, own) for own in rows.T] + np.log(weights)[:, None], axis=0).sum()
+
+
+def test_the_rows_of_a_group_share_a_component():
+    table, response, groups, labels = subjects()
+    names = np.array([f"subject {group}" for group in groups])
+    fit = model().fit(table, response, groups=names)
+    assert np.mean(fit.membership(table, response, names).argmax(axis=1) == labels) > 0.95
+    assert "480 rows in 60 groups" in fit.summary()
+    best = np.r_[np.column_stack([fit.intercept_, fit.coef_]).ravel(), fit.sigma_, fit.weights_[0]]
+
+    def at(shift):
+        v = best + shift
+        return grouped_log_likelihood(table, response, groups, v[:4].reshape(2, 2), v[4:6], [v[6], 1 - v[6]])
+
+    assert at(0) == pytest.approx(fit.log_likelihood_)
+    assert at(0) == pytest.approx(480 * fit.log_likelihood(table, response, groups=names))
+    steps = 1e-4 * np.eye(7)
+    curvature = [[(at(a + b) - at(a - b) - at(b - a) + at(-a - b)) / -4e-8 for a in steps] for b in steps]
+    errors = np.column_stack([fit.intercept_stderr_, fit.coef_stderr_]).ravel()
+    ours = np.r_[errors, fit.sigma_stderr_, fit.weights_stderr_[0]]
+    assert ours == pytest.approx(np.sqrt(np.diag(np.linalg.inv(curvature))), rel=1e-3)
+
+
+def test_an_outlier_does_not_take_its_group_with_it():
+    table, response, groups, labels = subjects(500)
+    response[3] = 50
+    fit = model().fit(table, response, groups=groups)
+    assert np.flatnonzero(fit.outliers_).tolist() == [3]
+    assert fit.membership(table, response, groups)[3].argmax() == labels[3]
+    assert fit.plot(table, response, blank_figure(), groups=groups).axes[0].lines[-1].get_ydata() == [50]
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_weights_equal_repeated_rows(grouped):
+    table, response, groups, _ = subjects()
+    weights = np.random.default_rng(1).integers(4, size=len(response))
+    rows = np.repeat(np.arange(len(response)), weights)
+    weighted = model().fit(table, response, weights, groups if grouped else None)
+    repeated = model().fit(table[rows], response[rows], groups=groups[rows] if grouped else None)
+    assert weighted.summary() == repeated.summary()
+    assert weighted.log_likelihood(table, response, weights) == pytest.approx(
+        weighted.log_likelihood(table[rows], response[rows])
+    )
+
+
+def test_doubled_weights_double_the_information():
+    table, response = crossing(200, 1.0)
+    once, twice = (model().fit(table, response, np.full(200, weight)) for weight in (1 / 200, 2))
+    assert twice.log_likelihood_ == pytest.approx(2 * once.log_likelihood_)
+    for name in ("coef_stderr_", "sigma_stderr_", "weights_stderr_"):
+        assert getattr(twice, name) * 2**0.5 == pytest.approx(getattr(once, name), rel=1e-3)
+
+
+def test_cross_validation_chooses_k_through_a_pipeline():
+    pipeline, grid = make_pipeline(StandardScaler(), model()), {"mixedlinearregression__n_components": [1, 2]}
+    search = GridSearchCV(pipeline, grid, scoring=MixedLinearRegression.log_likelihood, cv=3)
+    assert search.fit(*crossing(120)).best_estimator_[-1].n_components_ == 2
+
+
+def test_weights_and_groups_are_routed():
+    table, response, groups, _ = subjects()
+    weights = 1.0 + groups % 2
+    with sklearn.config_context(enable_metadata_routing=True):
+        last = model().set_fit_request(sample_weight=True, groups=True).set_score_request(sample_weight=True)
+        pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), last)
+        search = GridSearchCV(pipeline, {}, scoring=MixedLinearRegression.log_likelihood, cv=GroupKFold(2))
+        routed = search.fit(table, response, sample_weight=weights, groups=groups).best_estimator_[-1]
+    assert routed.log_likelihood_ == pytest.approx(
+        model().fit(table, response, weights, groups).log_likelihood_
+    )
+
+
+@pytest.mark.parametrize("dtype", [object, "category", "string"])
+def test_categorical_columns_become_indicators(dtype):
+    table, response = crossing(300)
+    site = np.random.default_rng(1).choice(["Oslo", "Lima", "Pune"], 300)
+    frame = pd.DataFrame({"site": pd.Series(site, dtype=dtype), "dose": table[:, 0]})
+    fit = model().fit(frame, response + 0.5 * (site == "Pune"))
+    assert fit.coef_names_ == ["site[Oslo]", "site[Pune]", "dose"]
+    assert fit.coef_ == pytest.approx(np.array([[0, 0.5, 2], [0, 0.5, -1]]), abs=0.07)
+    assert "site[Pune]" in fit.summary()
+    assert fit.predict(frame[site == "Pune"]) == pytest.approx(fit.predict(frame)[site == "Pune"])
+    assert len(model(fit_intercept=False).fit(frame, response).coef_names_) == 4
+    for changed, message in [("Rome", "'Rome', which the fit never saw"), (None, "label is missing")]:
+        with pytest.raises(InputError, match=message):
+            fit.predict(frame.assign(site=pd.Series([changed, *site[1:]], dtype=dtype)))
+
+
+def test_bad_weights_groups_and_labels():
+    table, response = crossing(40)
+    for options, message in [
+        ({"sample_weight": np.r_[-1, np.ones(39)]}, "not negative"),
+        ({"sample_weight": ["heavy"] * 40}, "must be numbers"),
+        ({"groups": np.arange(39)}, r"shape \(40,\)"),
+        ({"groups": np.r_[np.arange(39), np.nan]}, "missing from groups, first at index 39"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            model().fit(table, response, **options)
+    for cells, message in [([f"S{i}" for i in range(40)], "too many"), (["n.a.", *"123" * 13], "n.a.")]:
+        with pytest.raises(InputError, match=message):
+            model().fit(pd.DataFrame({"dose": table[:, 0], "other": cells}), response)
+    with pytest.warns(ConvergenceWarning, match="too few groups"):
+        assert model().fit(table, response, groups=np.zeros(40)).n_components_ == 1
