@@ -117,6 +117,7 @@ def simulate(
     if views is not None and bits is not None:
         raise InputError(f"bits needs a design that is a name or an array, not {type(views).__name__}")
     truth = _draw_points(views, k, d, generator) if points is None else _read_points(points, k, d)
+    values: Any
     if views is None:
         values = (directions.reshape(-1, d) @ truth.T).reshape(n, width, k).transpose(0, 2, 1)
     else:

@@ -15,6 +15,7 @@ from unproject._model.problem import make_problem
 from unproject._model.types import Floats
 from unproject._numerics.blas import serial_blas
 from unproject._planning.ranking import Planned, check_method, plan_problem, with_evident_k
+from unproject._planning.refine import solve_refined
 from unproject._planning.solve import examine, solve
 from unproject._result.fields import Status
 from unproject._result.result import RecoveryError, Result, lexicographic_order
@@ -28,6 +29,7 @@ def recover(
     k: int | str | None = None,
     noise: Any = None,
     bounds: Any = None,
+    refine: Any = False,
     method: str = "auto",
     time_limit: float | None = 60,
     rng: Any = 0,
@@ -48,6 +50,12 @@ def recover(
         The standard deviation of the values. None estimates it.
     bounds : (low, high) or None
         A box that the points are known to lie in.
+    refine : bool or names of parts
+        Fit the views' geometry together with the points, and return it as `result.views`. True fits
+        "offsets" of `Projections`, "pose" of `Cameras`, and "shift", "rotation", "magnification", "angle"
+        and "stretch" of a `TiltSeries`. "directions" and a camera's "focal" are fitted only if named. What
+        the values cannot determine, such as a shift of the whole scene, stays as near as it can to what
+        was given.
     method : str
         "auto", or the name of one solver. The answer is polished and verified in the same way.
     time_limit : float or None
@@ -64,6 +72,9 @@ def recover(
     method = check_method(method)
     if getattr(values, "size", None) == 0:
         raise InputError(f"values is empty: its shape is {values.shape}")
+    if refine is not False:
+        problem = make_problem(make_design(directions, noise, bounds), values, k)
+        return insist(solve_refined(problem, context, method, refine), strict)
     if tall := as_tall(directions, values, k, noise, bounds):
         return insist(solve_tall(tall, context, method), strict)
     problem = make_problem(make_design(directions, noise, bounds), values, k)

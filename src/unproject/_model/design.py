@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from unproject._model.errors import InputError
+from unproject._model.evidence import Evidence
 from unproject._model.numbers import Numbers, as_numbers
 from unproject._model.types import Floats, Ints
 from unproject._model.views.base import Views
@@ -29,6 +30,8 @@ class Design:
     """The low and the high corner, shape (2, d)."""
     stated_noise: float | Floats | None = None
     """`noise` in the form that the caller gave it."""
+    doubt: Callable[[Design, Floats, Evidence], Evidence] | None = None
+    """For views that were fitted to the values: the evidence, once that has been allowed for."""
     _derived: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -59,7 +62,7 @@ class Design:
         return Design(views=self.views.select(rows), noise=noise, bounds=self.bounds, stated_noise=stated)
 
     def with_noise(self, noise: Any) -> Design:
-        return make_design(self.views, noise, self.bounds)
+        return replace(make_design(self.views, noise, self.bounds), doubt=self.doubt)
 
     def derived(self, compute: Callable[..., T], *options: Any) -> T:
         """`compute(self, *options)`, worked out once however many events ask."""

@@ -95,6 +95,8 @@ def decide(
     `k` is the stated number of points. Events whose number is `estimated` keep only the points that are more
     likely real than not. `level` is each event's typical noise, if its values came with their own.
     """
+    if design.doubt is not None:
+        evidence = design.doubt(design, values, evidence)
     events, event, spread = len(values), evidence.event, _spread(values)
     errors = find_view_errors(design, values, evidence, spread)
     stderr = np.hypot(evidence.stderr, np.sqrt(errors.variance + shared_rounding(design, values, evidence)))

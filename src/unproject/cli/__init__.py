@@ -29,6 +29,10 @@ COMMANDS = {
         "recover points from directions and unordered values",
         "recover directions.csv values.csv -o points.csv",
     ),
+    "align": (
+        "align a raw tilt series from picks of its beads",
+        "align picks.txt series.rawtlt --axis 85 --size 4096 4096 -o series",
+    ),
     "phase": ("recover a real signal from magnitudes", "phase directions.csv magnitudes.csv"),
     "regress": ("fit a mixture of linear regressions", "regress table.csv --response y -k 2"),
     "verify": ("judge points, wherever they came from", "verify directions.csv values.csv points.csv"),

@@ -118,7 +118,9 @@ def _from_toml(stored: dict[str, Any], path: str) -> NamedViews:
             if sized and not _is_size(camera["size"]):
                 raise InputError(f"camera {i}: size must be [width, height], not {camera['size']!r:.40}")
         views = Cameras(
-            *([camera[key] for camera in cameras] for key in ("matrix", "rotation", "translation")),
+            [camera["matrix"] for camera in cameras],
+            [camera["rotation"] for camera in cameras],
+            [camera["translation"] for camera in cameras],
             [camera.get("distortions", [0] * 4) for camera in cameras],
             size=[camera["size"] for camera in cameras] if sized else None,
             fisheye=fisheye,

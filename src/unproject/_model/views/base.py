@@ -20,6 +20,10 @@ from unproject._model.views.coverage import Coverage
 _DESIGNS_KEPT = 4
 """Choices of noise and bounds whose factorisations a reused object holds on to."""
 FILE_FORMAT, FILE_VERSION = "unproject views", 1
+_SMOOTH_OVER = 0.15
+"""The share of a series over which a smooth error stays alike."""
+_SLIGHT = 0.01
+"""Patterns of error with less variance than this are left out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +34,24 @@ class Part:
     """Shape (n, p): the standard deviation of each parameter, before any value is seen."""
     by_default: bool = True
     """Whether `refine=True` fits it."""
-    shared: float = 0.0
-    """The standard deviation of a further error that is the same in all views."""
+    optional: bool = False
+    """Whether it is fitted only if it explains more than its freedom costs."""
     smooth_in: Floats | None = None
-    """Shape (n,): a quantity, such as the tilt, along which most of the error changes slowly."""
+    """Shape (n,): a quantity, such as the tilt, along which the error changes slowly."""
+    erratic: float = 0.0
+    """For a smooth part, each view's further error of its own, as a multiple of `doubt`."""
+    shared: float = 0.0
+    """For a smooth part, a further error that is the same in all views, as a multiple of `doubt`."""
+
+    @cached_property
+    def modes(self) -> Floats:
+        """Shape (n, q): orthogonal patterns of error over the views, each of its expected size."""
+        if self.smooth_in is None:
+            return np.eye(len(self.doubt))
+        gaps = (self.smooth_in[:, None] - self.smooth_in) / (_SMOOTH_OVER * np.ptp(self.smooth_in) or 1.0)
+        covariance = np.exp(-(gaps**2) / 2) + self.erratic**2 * np.eye(len(gaps)) + self.shared**2
+        sizes, patterns = np.linalg.eigh(covariance)
+        return np.asarray(patterns[:, sizes > _SLIGHT] * np.sqrt(sizes[sizes > _SLIGHT]))
 
 
 class Views(ABC):
@@ -136,6 +154,14 @@ class Views(ABC):
         The second array, (m, r), is the factor by which that stretches the noise of each coordinate.
         """
         return None
+
+    def central(self) -> Self:
+        """The views that `matrices` describe, which give the rectified values."""
+        return self
+
+    def with_lenses_of(self, other: Self) -> Self:
+        """The inverse of `other.central()`, for views that have moved since."""
+        return self
 
     @abstractmethod
     def select(self, rows: Ints) -> Self:

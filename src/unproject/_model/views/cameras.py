@@ -179,6 +179,12 @@ class Cameras(Views):
         copy._freeze(**{name: getattr(self, name) for name in names} | changes)
         return copy
 
+    def central(self) -> Self:
+        return self._with(lens=None)
+
+    def with_lenses_of(self, other: Self) -> Self:
+        return self._with(lens=other.lens)
+
     def select(self, rows: Ints) -> Self:
         return self._with(
             intrinsics=self.intrinsics[rows],
@@ -342,7 +348,7 @@ class Cameras(Views):
 
     def __repr__(self) -> str:
         kinds = {Distortion: "with distortion", Fisheye: "fisheye", Correction: "with a fitted correction"}
-        sizes = [] if self.size is None else np.unique(self.size, axis=0)
+        sizes = np.empty((0, 2)) if self.size is None else np.unique(self.size, axis=0)
         size = f", {sizes[0][0]:g} x {sizes[0][1]:g} pixels" if len(sizes) == 1 else ""
         return f"<Cameras: {len(self)}, {'pinhole' if self.lens is None else kinds[type(self.lens)]}{size}>"
 

@@ -56,6 +56,10 @@ class TiltSeries(Views):
 
     angles: Floats
     transforms: Floats
+    aligned_directions: Floats
+    """Shape (n, 2, 3): from points to the aligned images."""
+    _to_raw: Floats
+    _origins: Floats
 
     def __init__(self, angles: Any, axis: Any = 0.0, *, size: Any = None) -> None:
         tilts = as_numbers(angles, "angles").floats
@@ -78,8 +82,9 @@ class TiltSeries(Views):
             numbers=Numbers(to_raw @ aligned),
             shifts=Numbers(shifts) if shifts.any() else None,
             coverage=coverage,
-            _aligned=aligned,
+            aligned_directions=aligned,
             _to_raw=to_raw,
+            _origins=shifts,
         )
         return self
 
@@ -104,19 +109,26 @@ class TiltSeries(Views):
             return None
         return np.outer([-0.5, 0.5], [1, 1, _THICKNESS]) * self.size.min()
 
+    def align(self, images: Ints, pixels: Floats) -> Floats:
+        """Pixels (images, m, 2) as the aligned images show them, counted from the centre."""
+        return (pixels - self._origins[images, None]) @ self.transforms[images, :4].reshape(-1, 2, 2).mT
+
+    def unalign(self, images: Ints, aligned: Floats) -> Floats:
+        return aligned @ self._to_raw[images].mT + self._origins[images, None]
+
     def parts(self, reach: float) -> dict[str, Part]:
         # A stage's errors: shifts are erratic, and the rest changes little from one tilt to the next.
         ones, order = np.ones((len(self), 1)), self.angles
         return {
             "shift": Part(reach * np.hstack([ones, ones])),
-            "rotation": Part(np.radians(1.0) * ones, shared=np.radians(10.0), smooth_in=order),
-            "magnification": Part(0.01 * ones, smooth_in=order),
-            "angle": Part(np.radians(0.5) * ones, smooth_in=order),
-            "stretch": Part(0.003 * np.hstack([ones, ones]), smooth_in=order),
+            "rotation": Part(np.radians(1.0) * ones, smooth_in=order, erratic=0.3, shared=10.0),
+            "magnification": Part(0.01 * ones, smooth_in=order, erratic=0.4),
+            "angle": Part(np.radians(0.4) * ones, smooth_in=order, erratic=0.6),
+            "stretch": Part(0.003 * np.hstack([ones, ones]), optional=True, smooth_in=order),
         }
 
     def by_part(self, name: str, points: Floats) -> Floats:
-        aligned, to_raw = vars(self)["_aligned"], vars(self)["_to_raw"]
+        aligned, to_raw = self.aligned_directions, self._to_raw
         if name == "shift":
             return np.broadcast_to(to_raw[:, None], (len(self), len(points), 2, 2))
         if name == "angle":
