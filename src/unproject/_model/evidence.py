@@ -67,5 +67,7 @@ class Evidence:
     """By event, other point sets with weight to speak of, the heaviest first."""
     veto: dict[int, str] = field(default_factory=dict)
     """By event, a sentence on why the reading cannot stand whatever its odds, such as exact arithmetic's."""
+    centred: bool = False
+    """Whether the odds and the noise ignore each view's mean, and so allow for unknown offsets already."""
     state: Any = None
     """Whatever the engine needs to pool this with a later reading of the same event."""

@@ -262,6 +262,7 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
         exhausted=np.array([settled and appraisal.log_odds > 0 and not veto]),
         alternatives={0: alternatives} if alternatives else {},
         veto={0: veto} if veto else {},
+        centred=True,
         state=found,
     )
 

@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logit
 
 from unproject._model.context import Context, Deadline, TimeUpError
 from unproject._model.design import Design
@@ -24,8 +23,8 @@ from unproject._model.views.base import Views
 from unproject._model.views.tilt import TiltSeries
 from unproject._numerics.blas import serial_blas
 from unproject._planning.refine.adjust import adjust, within
-from unproject._planning.refine.doubt import Doubt, posterior
-from unproject._planning.refine.geometry import Geometry, Links, Start, joined, link
+from unproject._planning.refine.doubt import Doubt, Matched, posterior
+from unproject._planning.refine.geometry import Geometry, Start, joined, link
 from unproject._planning.refine.tilt import align_images
 from unproject._planning.refine.vote import centre_rows, vote_views
 from unproject._planning.solve import solve
@@ -41,7 +40,8 @@ _STAYS_PUT = 0.25
 """The geometry is final once the matches would move it by less than half its standard errors."""
 _UNMATCHED = 0.2
 """A view is not placed if points explain less than this share of the values that they could."""
-_MOST_ODDS = 1e6
+_MOST_VOTING = 4
+"""Votes combine the values of as many views as fix a point, which is hopeless for more than this."""
 
 Solve = Callable[[Design, tuple[int, ...], Context], list[Result]]
 """The events' results under a design, without the values of some views."""
@@ -50,7 +50,7 @@ Solve = Callable[[Design, tuple[int, ...], Context], list[Result]]
 class _Outcome(NamedTuple):
     results: list[Result]
     doubt: Doubt
-    links: Links
+    matched: list[Matched]
     unplaced: list[int]
 
 
@@ -105,21 +105,20 @@ def refine_on_sample(
 ) -> Design:
     """The design for a whole batch, with its views refined on a sample of the events.
 
-    `solve_sample` gives the sample's results under a design. Each event pays for as much of the geometry's
-    freedom as the others have not.
+    `solve_sample` gives the sample's results under a design. If they do not show a geometry beyond chance,
+    the views stay as they were given.
     """
     if not (parts := read_parts(refine, design.views)) or not any(problem.counts.any() for problem in sample):
         return design
     outcome = _refine(design, sample, parts, lambda design, *_: solve_sample(design), context, pooled=True)
-    if not len(outcome.links.points):
-        return design
     geometry = outcome.doubt.geometry
+    if not any(len(event.links.points) for event in outcome.matched):
+        return design
     learnt = posterior(
-        geometry, outcome.links, design.noise is not None or sample[0].recorded.noise is not None
+        geometry, outcome.matched, design.noise is not None or sample[0].recorded.noise is not None
     )
-    odds = np.exp(logit([result.probability.max(initial=0.0) for result in outcome.results]))
-    support = np.sort(np.log((1 + np.minimum(odds, _MOST_ODDS)) / 2))[:-1].sum()
-    learnt = replace(learnt, cost=float(np.clip(learnt.cost - support, 0, learnt.cost)))
+    if learnt.log_odds < 0:
+        return design
     return replace(design, views=geometry.views, doubt=Doubt(geometry, learnt=learnt), _derived={})
 
 
@@ -142,7 +141,7 @@ def _refine(
         for start, last in _starts(given, values, reach, context):
             share = Deadline(context.deadline.remaining() * (1.0 if last else 0.7), context.deadline)
             outcome = _alternate(start, design, events, solve, replace(context, deadline=share), pooled)
-            if best is None or _explained(outcome) > _explained(best):
+            if best is None or _explained(outcome) > _explained(best) + 1:
                 best = outcome
             if all(each.status == Status.SOLVED for each in best.results) or (
                 2 * _explained(best) > np.isfinite(values[..., 0]).sum()
@@ -173,18 +172,23 @@ def _reach(views: Views, values: Floats) -> float:
 
 def _starts(given: Geometry, values: Floats, reach: float, context: Context) -> Iterator[tuple[Start, bool]]:
     """Starts, the likeliest first, each with whether it is the last."""
-    shifts = {"offsets", "shift", "pose"} & set(given.parts) and given.views.coverage.period is None
+    (_, r, d), views = given.views.shape, given.views
+    if not {"offsets", "shift", "pose"} & set(given.parts) or views.coverage.period is not None:
+        yield Start(given), True
+        return
+    few = d <= _MOST_VOTING * r
+    centred = None if isinstance(views, TiltSeries) else centre_rows(given, values)
+    if centred:
+        yield centred, not few
     found = None
     with suppress(TimeUpError):
-        if shifts and isinstance(given.views, TiltSeries) and len(values) == 1:
+        if isinstance(views, TiltSeries) and len(values) == 1:
             found = align_images(given, values[0], reach, context)
-        elif shifts:
-            if centred := centre_rows(given, values):
-                yield centred, False
+        elif few:
             found = vote_views(given, values, context)
-    if found is not None:
-        yield found, isinstance(given.views, TiltSeries)
-    if found is None or not isinstance(given.views, TiltSeries):
+    if found:
+        yield found, isinstance(views, TiltSeries)
+    if not (found and isinstance(views, TiltSeries)) and (few or not centred):
         yield Start(given), True
 
 
@@ -202,41 +206,39 @@ def _alternate(
         timed_out = any(result.timed_out for result in results)
         if timed_out and outcome is not None:
             return outcome._replace(results=[replace(each, timed_out=True) for each in outcome.results])
-        links, unplaced = _matches(trial, events, results, start.unplaced is not None)
-        outcome = _Outcome(results, doubt, links, unplaced)
+        outcome = _Outcome(results, doubt, *_matches(trial, events, results, start.unplaced is not None))
+        links = joined(event.links for event in outcome.matched)
         if timed_out or not len(links.points):
             break
         fit = adjust(geometry, links)
         if fit.change < _STAYS_PUT and not adrift:
             break
-        geometry, adrift = fit.geometry, False
+        geometry, adrift, points = fit.geometry, False, fit.links.points
         if design.bounds is not None:
-            geometry = within(geometry, fit.links.points, design.bounds)
+            geometry, points = within(geometry, points, design.bounds)
+        if not pooled and events[0].complete and len(points) == events[0].k:
+            context = replace(context, start=points)  # Such points may have taken long to find.
     assert outcome is not None
     return outcome
 
 
 def _matches(
     design: Design, events: Sequence[Problem], results: list[Result], tested: bool
-) -> tuple[Links, list[int]]:
+) -> tuple[list[Matched], list[int]]:
     """The links of the likely points, and the views that have too few for them to be more than chance."""
-    noise = None if design.noise is None else design.noise[:, None]
-    links = joined(
-        link(
-            result.points[likely],
-            result.assignment[:, likely],
-            event.recorded.numbers.floats,
-            noise if event.recorded.noise is None else event.recorded.noise,
-        )
-        for event, result in zip(events, results, strict=True)
-        for likely in [result.probability > 0.5]
-    )
-    counts, offered = links.seen.sum(axis=1), np.sum([event.counts for event in events], axis=0)
-    expected = np.minimum(design.views.visible(links.points).sum(axis=1), offered)
-    unplaced = counts < np.maximum(FEWEST_LINKS, 0 if tested else _UNMATCHED * expected)
-    links.weights[unplaced] = 0.0
-    links = links.take(links.seen.sum(axis=0) * design.r > design.d)
-    return links, np.flatnonzero(unplaced).tolist() if len(links.points) else []
+    each = []
+    for event, result in zip(events, results, strict=True):
+        likely, values = result.probability > 0.5, event.recorded.numbers.floats
+        noise = event.recorded.noise if design.noise is None else design.noise[:, None]
+        each.append(link(result.points[likely], result.assignment[:, likely], values, noise))
+    every, offered = joined(each), np.sum([event.counts for event in events], axis=0)
+    expected = np.minimum(design.views.visible(every.points).sum(axis=1), offered)
+    unplaced = every.seen.sum(axis=1) < np.maximum(FEWEST_LINKS, 0 if tested else _UNMATCHED * expected)
+    matched = []
+    for event, links in zip(events, each, strict=True):
+        links.weights[unplaced] = 0.0
+        matched.append(Matched(links.take(links.seen.sum(axis=0) * design.r > design.d), event.counts))
+    return matched, np.flatnonzero(unplaced).tolist() if not unplaced.all() else []
 
 
 def _name_unplaced(outcome: _Outcome, views: Views) -> str:
@@ -249,7 +251,7 @@ def _name_unplaced(outcome: _Outcome, views: Views) -> str:
 
 def _account(outcome: _Outcome) -> str:
     """What the values determine of each part."""
-    if not len(outcome.links.points) or outcome.doubt.latest is None:
+    if not len(outcome.matched[0].links.points) or outcome.doubt.latest is None:
         return "The geometry could not be determined."
     parts = outcome.doubt.latest.determined
     fixed = [f"{round(count)} of {size} for {name}" for name, (count, size) in parts.items() if count >= 0.5]

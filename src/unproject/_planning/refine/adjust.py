@@ -158,7 +158,7 @@ def supported(geometry: Geometry, links: Links, noise: float) -> list[str]:
     ]
 
 
-def within(geometry: Geometry, points: Floats, bounds: Floats) -> Geometry:
+def within(geometry: Geometry, points: Floats, bounds: Floats) -> tuple[Geometry, Floats]:
     """Shift the scene into the bounds, if it is outside and the views can hide a shift."""
     low, high = np.quantile(points, [0.002, 0.998], axis=0)
     # Points that have not been seen yet reach a little further.
@@ -170,4 +170,6 @@ def within(geometry: Geometry, points: Floats, bounds: Floats) -> Geometry:
     rows = geometry.by_parameters(sample).reshape(n, wanted.shape[1], -1) * geometry.doubt[:, None]
     step = np.linalg.pinv(rows) @ wanted
     hidden = shift.any() and np.abs(rows @ step - wanted).max() < 1e-6 * np.abs(wanted).max()
-    return geometry.moved(geometry.split(step[:, :, 0] * geometry.doubt)) if hidden else geometry
+    if not hidden:
+        return geometry, points
+    return geometry.moved(geometry.split(step[:, :, 0] * geometry.doubt)), points + shift

@@ -31,6 +31,8 @@ class Links(NamedTuple):
 
 def link(points: Floats, assignment: Ints, values: Floats, noise: Floats | float | None = None) -> Links:
     """`assignment` (n, k) indexes `values` (n, m, r), against which `noise` broadcasts."""
+    if not values.shape[1]:
+        values, noise = np.full((len(values), 1, values.shape[2]), np.nan), None
     at, seen = (np.arange(len(values))[:, None], assignment), (assignment >= 0)[:, :, None]
     weights = 1.0 if noise is None else 1 / np.broadcast_to(noise, values.shape)[at]
     taken = np.where(seen, values[at], np.nan)

@@ -24,6 +24,7 @@ from unproject._planning.refine.geometry import Geometry, Links, Start
 _GATE = 3.0
 """Standard deviations of the prior within which a view is looked for."""
 _MOST_CANDIDATES, _MOST_VOTES, _MOST_PAIRS, _MOST_WORK = 60_000, 300_000, 2e7, 6e7
+_MOST_TRIALS = 5000
 _FIRST_VALUES = 1500
 """Values of the first view that are followed. They outvote the wrong pairs at 5,000 points an image."""
 _BEYOND_CHANCE = 7.0
@@ -236,7 +237,9 @@ def _find_sheet(misfit: Floats, effects: Floats, gate: float) -> tuple[Ints, flo
     while width > _FINEST * gate:
         reach = np.floor(2 * sizes / width + 0.5)
         trials = np.prod(2 * reach + 1)
-        if trials * len(misfit) > _MOST_WORK or (trials > 1 and best.score > _BEYOND_CHANCE):
+        if trials > min(_MOST_WORK / len(misfit), _MOST_TRIALS) or (
+            trials > 1 and best.score > _BEYOND_CHANCE
+        ):
             break
         grid = np.array(list(product(*(np.arange(-each, each + 1) for each in reach)))) * width
         peak = _highest(misfit, shapes, grid, width)
