@@ -1,238 +1,376 @@
 """The beam search that grows one seed value into tracks, view by view.
 
-Each hypothesis holds a Gaussian estimate of its point, which a Kalman update sharpens with every value
-taken. The covariance depends only on which views were hit, so hypotheses share it through a tree of
-*patterns*. All lengths are in units of the noise.
+Each hypothesis holds a Gaussian estimate of its point, which a Kalman update sharpens with every value taken.
+A value of a central view is a pair of linear equations in the point, so cameras need no other filter. The
+next view is searched only within the ellipse that the estimate projects to, such as an epipolar band.
 """
 
 from __future__ import annotations
 
 import math
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from unproject._lists.grid import HIGH, LOW, Grid
 from unproject._model.types import Bools, Floats, Ints
-from unproject._numerics.jit import inlined, kernel
+from unproject._numerics.jit import bare_kernel, bare_step
 
 WINDOW = 13.0
 """A hypothesis this far below its seed's best in log-likelihood is dropped."""
-_GATE = 21.0
-"""The squared misfit, in standard deviations, that a true scalar value passes once in 200,000 times."""
+USED, FREE, HELD = range(3)
+"""A value may not be taken; may be; or may be borrowed from a point, but is no seed."""
+_MOST_COMPARED = 128
+"""Hypotheses up to which those at one place are merged, when there are many views."""
 
 
-@kernel
-def _open_pattern(
-    view: Floats, axis: Floats, covariances: Floats, filters: Floats, at: int, hit: int
-) -> tuple[float, float]:
-    """Prepare pattern `at` for a view, and write the covariance after a hit to pattern `hit`.
+class Plan(NamedTuple):
+    """What to search. From `centre` on, a row for each event."""
 
-    A view's coordinates are taken one after another: `filters[at, c]` receives the gain and the inverse
-    variance of coordinate c. Returns the log of the peak density, and the variance along `axis`.
-    """
-    r, d = view.shape
-    along, peak = 1.0, 0.0
+    matrices: Floats
+    linear: bool
+    listing: bool
+    """Whether every variant of a track is wanted. If not, one stands for all at its place."""
+    fixing: int
+    routes: Ints
+    seeds: Ints
+    """Shape (seeds, 3): the event, the route and the spot."""
+    states: Ints
+    """For each spot: USED, FREE or HELD."""
+    rewards: Floats
+    """For each spot, the score for taking it."""
+    centre: Floats
+    extent: Floats
+    """The prior variance of a coordinate of the point."""
+    variance: Floats
+    gate: Floats
+    miss_score: Floats
+    allowed: Ints
+    """Shape (events, n): the most misses up to each depth."""
+    least_hits: Ints
+    width: Ints
+
+
+class Beam(NamedTuple):
+    """Work space. The first axis of the first five alternates between one depth and the next."""
+
+    means: Floats
+    totals: Floats
+    tallies: Ints
+    """For each hypothesis: its misses, its hits, its borrowed values and the slot of its covariance."""
+    covariances: Floats
+    gains: Floats
+    """For each slot and coordinate, the Kalman gain of the step that made it."""
+    children: Ints
+    """For each slot, those after a hit and after a miss. Linear views let hypotheses share them."""
+    scores: Floats
+    links: Ints
+    """Of each offer: its parent in the upper half, and one more than its spot, or zero, in the lower."""
+    trail: Ints
+    jacobian: Floats
+    root: Floats
+    """Shape (r + 2, r): Cholesky's factor of a prediction's covariance, the prediction, and a misfit."""
+    column: Floats
+
+
+class Found(NamedTuple):
+    picks: Ints
+    event: Ints
+    points: Floats
+    overflow: Bools
+    """For each event, whether a hypothesis was lost to the width of the beam."""
+    claimed: Bools
+    """For each value, whether a long track holds it, so that it is no use as a seed."""
+
+
+@bare_kernel
+def grow_seeds(
+    sizes: Any, grid: Grid, plan: Plan, beam: Beam, found: Found, most: int, seed: int, budget: int
+) -> tuple[int, int, int]:
+    """Grow seeds from number `seed` on, into `most` tracks each. Returns the tracks, next seed and work."""
+    d, n, count, work = len(sizes[0]), plan.routes.shape[1], 0, 0
+    while seed < len(plan.seeds) and work < budget and count + most <= len(found.event):
+        event, route, spot = plan.seeds[seed, 0], plan.seeds[seed, 1], plan.seeds[seed, 2]
+        seed += 1
+        if found.claimed[grid.named[spot]] and route:
+            continue
+        for a in range(d):
+            beam.means[0, 0, a] = plan.centre[event, a]
+            for b in range(d):
+                beam.covariances[0, 0, a, b] = plan.extent[event] if a == b else 0.0
+        for a in range(4):
+            beam.tallies[0, 0, a] = 0
+        beam.scores[0], beam.links[0], size, best, alive = 0.0, spot + 1, 1, 0.0, 1
+        for depth in range(n):
+            view = plan.routes[route, depth]
+            if depth:
+                size, best, looked = _offer(sizes, grid, plan, beam, event, view, depth, alive)
+                work += looked
+                if size > plan.width[event]:
+                    size = plan.width[event]
+                    found.overflow[event] |= beam.scores[0] > best - WINDOW
+            alive = _advance(sizes, grid, plan, beam, event, view, depth, size, best, alive)
+            if not plan.listing and depth > plan.fixing and 1 < alive <= _MOST_COMPARED:
+                alive = _merge(d, beam, depth, alive, 16 * plan.variance[event] * n / depth)
+            if not alive:
+                break
+        found.overflow[event] |= alive > most
+        count = _read_back(d, grid, plan, beam, found, event, route, min(alive, most), count)
+    return count, seed, work
+
+
+@bare_step
+def _predict(sizes: Any, plan: Plan, beam: Beam, view: int, now: int, h: int, variance: float) -> float:
+    """Write a hypothesis's prediction and its covariance to `beam.root`. Returns the peak density."""
+    d, r, slot, root = len(sizes[0]), len(sizes[1]), beam.tallies[now, h, 3], beam.root
+    depth, volume = plan.matrices[view, r, d], 1.0
     for a in range(d):
-        for b in range(d):
-            along += axis[a] * covariances[at, a, b] * axis[b]
-            covariances[hit, a, b] = covariances[at, a, b]
+        depth += plan.matrices[view, r, a] * beam.means[now, h, a]
+    inverse = 1 / depth
     for c in range(r):
-        variance = 0.0
+        image = plan.matrices[view, c, d]
+        for a in range(d):
+            image += plan.matrices[view, c, a] * beam.means[now, h, a]
+        root[r, c] = image = image * inverse
+        for a in range(d):
+            beam.jacobian[c, a] = (plan.matrices[view, c, a] - image * plan.matrices[view, r, a]) * inverse
         for a in range(d):
             entry = 0.0
             for b in range(d):
-                entry += covariances[hit, a, b] * view[c, b]
-            filters[at, c, a] = entry
-            variance += entry * view[c, a]
-        inverse = 1 / (1 + variance) if variance > 0 else 1.0
-        for a in range(d):
-            for b in range(d):
-                covariances[hit, a, b] -= filters[at, c, a] * filters[at, c, b] * inverse
-        for a in range(d):
-            filters[at, c, a] *= inverse
-        filters[at, c, d] = inverse
-        peak += 0.5 * math.log(inverse / (2 * math.pi))
-    return peak, along if along > 1 else 1.0
+                entry += beam.covariances[now, slot, a, b] * beam.jacobian[c, b]
+            beam.column[a] = entry
+        for e in range(c + 1):
+            entry = 0.0
+            for a in range(d):
+                entry += beam.column[a] * beam.jacobian[e, a]
+            for f in range(e):
+                entry -= root[c, f] * root[e, f]
+            root[c, e] = entry * root[e, e] if e < c else 1 / math.sqrt(max(entry, 0.0) + variance)
+        volume *= root[c, c] / math.sqrt(2 * math.pi)
+    return volume
 
 
-@inlined
-def _sink(scores: Floats, links: Ints, size: int, at: int, score: float, link: int) -> None:
-    """Put an entry at or below place `at` of a heap whose least score is on top."""
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        if child + 1 < size and scores[child + 1] < scores[child]:
-            child += 1
-        if scores[child] >= score:
-            break
-        scores[at], links[at], at = scores[child], links[child], child
-    scores[at], links[at] = score, link
+@bare_step
+def _bin(grid: Grid, cell: int, axis: int, place: float) -> int:
+    index = (place - grid.frame[cell, axis, 0]) * grid.frame[cell, axis, 1]
+    return int(min(index, grid.layout[cell, 1 + axis] - 1.0)) if index > 0 else 0
 
 
-@kernel
+@bare_step
+def _offer(
+    sizes: Any, grid: Grid, plan: Plan, beam: Beam, event: int, view: int, depth: int, alive: int
+) -> tuple[int, float, int]:
+    """Offer each hypothesis the values in its gate, and a miss. Returns the offers, best and work."""
+    r, now, root, gate = len(sizes[1]), depth & 1, beam.root, plan.gate[event]
+    cell, size, best, work = event * plan.routes.shape[1] + view, 0, -math.inf, 0
+    for h in range(alive):
+        peak = _predict(sizes, plan, beam, view, now, h, plan.variance[event])
+        fixed, total = beam.tallies[now, h, 1] >= plan.fixing, beam.totals[now, h]
+        # A list of all tracks needs only those that borrow one value, and only once their point is fixed.
+        most = HELD if not plan.listing or (fixed and not beam.tallies[now, h, 2]) else FREE
+        x, y, across, tall, slope, thick = _ellipse(r, root, gate)
+        for row in range(_bin(grid, cell, 1, y - tall), _bin(grid, cell, 1, y + tall) + 1):
+            left, right = _span(grid, cell, row, y, tall, slope)
+            base = grid.layout[cell, 0] + row * grid.layout[cell, 1]
+            first = grid.bins[base + _bin(grid, cell, 0, x + max(left - thick, -across))]
+            last = grid.bins[base + _bin(grid, cell, 0, x + min(right + thick, across)) + 1]
+            work += 4 + last - first
+            for s in range(first, last):
+                square = 0.0
+                for c in range(r):
+                    misfit = grid.spots[s, c] - root[r, c]
+                    for e in range(c):
+                        misfit -= root[c, e] * root[r + 1, e]
+                    root[r + 1, c] = misfit = misfit * root[c, c]
+                    square += misfit * misfit
+                if square <= gate and USED < plan.states[s] <= most:
+                    score = total + math.log(peak) - square / 2 + plan.rewards[s]
+                    size, best = _keep(beam, plan.width[event], size, best, score, h << 32 | s + 1)
+        outside = False
+        for c in range(r if fixed and not plan.listing else 0):
+            outside |= not grid.moments[cell, LOW, c] <= root[r, c] <= grid.moments[cell, HIGH, c]
+        misses = depth - beam.tallies[now, h, 1]
+        if (outside or beam.tallies[now, h, 0] < plan.allowed[event, depth]) and (
+            misses < plan.routes.shape[1] - plan.least_hits[event]
+        ):
+            score = total + plan.miss_score[event] * (0.5 if outside else 1.0)
+            size, best = _keep(beam, plan.width[event], size, best, score, h << 32 | (1 << 31) * outside)
+        work += 8
+    return size, best, work
+
+
+@bare_step
+def _ellipse(r: int, root: Floats, gate: float) -> tuple[float, float, float, float, float, float]:
+    """The gate in the first two coordinates: its centre, half its width and height, the slope of its middle
+    line in x per y, and half its width about that line."""
+    reach, deviation = math.sqrt(gate), 1 / root[0, 0]
+    if r == 1:
+        return root[r, 0], 0.0, reach * deviation, 0.0, 0.0, reach * deviation
+    shear, rest = root[1, 0], 1 / root[1, 1]
+    height = math.sqrt(shear * shear + rest * rest)
+    slope, thick = deviation * shear / (height * height), reach * deviation * rest / height
+    return root[r, 0], root[r, 1], reach * deviation, reach * height, slope, thick
+
+
+@bare_step
+def _span(grid: Grid, cell: int, row: int, y: float, tall: float, slope: float) -> tuple[float, float]:
+    """How far left and right of its centre the gate's middle line runs within one row of the grid."""
+    low, high = -tall, tall
+    if grid.frame[cell, 1, 1]:
+        step = 1 / grid.frame[cell, 1, 1]
+        edge = grid.frame[cell, 1, 0] + row * step - y
+        low = max(low, edge) if row else low
+        high = min(high, edge + step) if row + 1 < grid.layout[cell, 2] else high
+    return min(slope * low, slope * high), max(slope * low, slope * high)
+
+
+@bare_step
+def _keep(beam: Beam, width: int, size: int, best: float, score: float, link: int) -> tuple[int, float]:
+    """Add an offer. A full beam becomes a heap with its worst on top, which a size above the width marks."""
+    if score <= best - WINDOW:
+        return size, best
+    if size < width:
+        beam.scores[size], beam.links[size] = score, link
+    else:
+        _displace(beam.scores, beam.links, width, size > width, score, link)
+    return min(size, width) + 1, max(best, score)
+
+
+@bare_kernel
 def _displace(scores: Floats, links: Ints, size: int, heaped: bool, score: float, link: int) -> None:
-    """Offer a hypothesis to a full beam, which is made a heap the first time."""
-    for at in range(-1 if heaped else size // 2, -1, -1):
-        _sink(scores, links, size, at, scores[at], links[at])
-    if score > scores[0]:
-        _sink(scores, links, size, 0, score, link)
+    for top in range(-1 if heaped else size // 2, -2, -1):
+        at = max(top, 0)
+        sinking, its_link = (scores[at], links[at]) if top >= 0 or score <= scores[0] else (score, link)
+        while 2 * at + 1 < size:
+            child = 2 * at + 1
+            child += child + 1 < size and scores[child + 1] < scores[child]
+            if scores[child] >= sinking:
+                break
+            scores[at], links[at], at = scores[child], links[child], child
+        scores[at], links[at] = sinking, its_link
 
 
-@kernel
-def grow_seeds(
-    views: Floats,
-    axes: Floats,
-    order: Ints,
-    allowed: Ints,
-    values: Floats,
-    keys: Floats,
-    rewards: Floats,
-    start: Ints,
-    seeds: Ints,
-    settings: Floats,
-    widths: Ints,
-    kept: int,
-    listing: bool,
-    overflow: Bools,
-    first: int,
-    budget: int,
-) -> tuple[Ints, int, int]:
-    """Grow seeds from number `first` on, until they or the budget run out.
-
-    Parameters
-    ----------
-    views, axes, order
-        The views in the order taken, the direction along which each one's `keys` ascend, and their numbers.
-    allowed : (events, n)
-        The most misses up to each depth.
-    values, keys, rewards, start
-        The values, their sort keys, the score for taking each, and where each cell begins.
-    seeds : (seeds, 3)
-        The event, the depth and the value. The views before that depth count as missed.
-    settings : (events, 2)
-        The prior variance of a coordinate, and the score for a miss.
-    widths, kept
-        Each event's beam width, and the most tracks from one seed.
-    listing, overflow
-        `overflow` is set for events that lose a hypothesis to the beam or, with `listing`, to either limit.
-
-    Returns the picks of the tracks, with the event in a last column; the next seed; and the work done.
-    """
-    n, r, d = views.shape
-    widest = kept
-    for width in widths:
-        widest = width if width > widest else widest
-    room = 2048 + 16 * n
-    covariances, filters = np.empty((room, d, d)), np.empty((room, r, d + 1))
-    peaks, reaches, after = np.empty(room), np.empty(room), np.empty((room, 2), np.intp)
-    means, totals = np.empty((2, widest, d)), np.empty((2, widest))
-    patterns, misses = np.empty((2, widest), np.intp), np.empty((2, widest), np.intp)
-    scores, links, trail = np.empty(widest), np.empty(widest, np.intp), np.empty((n, widest), np.intp)
-    found, moved = np.empty((2**18 // n + kept, n + 1), np.intp), np.empty(d)
-    gate, narrow = _GATE + 3 * (r - 1), 3 * d + 12
-    count = work = used = 0
-    seed, current = first, (-1, -1)
-    while seed < len(seeds) and work < budget and count + kept <= len(found):
-        event, begin, miss_score = seeds[seed, 0], seeds[seed, 1], settings[seeds[seed, 0], 1]
-        if current != (event, begin) or used > room // 4:
-            current, used, after[0, 0] = (event, begin), 1, -1
+@bare_step
+def _advance(
+    sizes: Any,
+    grid: Grid,
+    plan: Plan,
+    beam: Beam,
+    event: int,
+    view: int,
+    depth: int,
+    size: int,
+    best: float,
+    parents: int,
+) -> int:
+    """Make hypotheses of the offers that stay, and return their number."""
+    d, now, alive, slots = len(sizes[0]), depth & 1, 0, 0
+    for h in range(parents):
+        beam.children[beam.tallies[now, h, 3], 0] = beam.children[beam.tallies[now, h, 3], 1] = -1
+    for j in range(size):
+        if beam.scores[j] <= best - WINDOW:
+            continue
+        link = beam.links[j]
+        h, spot, outside = link >> 32, (link & 0x7FFFFFFF) - 1, link >> 31 & 1
+        parent, missed = beam.tallies[now, h, 3], int(spot < 0)
+        slot = beam.children[parent, missed]
+        fresh = slot < 0 or not (plan.linear or missed)
+        if fresh:
+            slot = beam.children[parent, missed] = slots
+            slots += 1
             for a in range(d):
                 for b in range(d):
-                    covariances[0, a, b] = settings[event, 0] if a == b else 0.0
+                    beam.covariances[1 - now, slot, a, b] = beam.covariances[now, parent, a, b]
         for a in range(d):
-            means[begin & 1, 0, a] = 0.0
-        totals[begin & 1, 0], patterns[begin & 1, 0], misses[begin & 1, 0], alive = 0.0, 0, begin, 1
-        for depth in range(begin, n):
-            now, cell = depth & 1, event * n + order[depth]
-            width = kept if depth == n - 1 or depth >= narrow else widths[event]
-            size, best, heaped = 0, -math.inf, False
-            # 1. Offer each hypothesis the values in its gate, and a miss.
-            for h in range(alive):
-                pattern = patterns[now, h]
-                if after[pattern, 0] < 0:
-                    if used + 2 > room:
-                        overflow[event] = True
-                        continue
-                    peak, along = _open_pattern(
-                        views[depth], axes[depth], covariances, filters, pattern, used
-                    )
-                    peaks[pattern], reaches[pattern] = peak, math.sqrt(gate * along)
-                    for a in range(d):
-                        for b in range(d):
-                            covariances[used + 1, a, b] = covariances[pattern, a, b]
-                    after[pattern, 0], after[pattern, 1] = used, used + 1
-                    after[used, 0] = after[used + 1, 0] = -1
-                    used += 2
-                v, end, top = seeds[seed, 2], seeds[seed, 2] + 1, math.inf
-                if depth > begin:
-                    key = 0.0
-                    for a in range(d):
-                        key += axes[depth, a] * means[now, h, a]
-                    v, end, top = start[cell], start[cell + 1], key + reaches[pattern]
-                    span, key = end - v, key - reaches[pattern]
-                    while span > 1:
-                        v += span >> 1 if keys[v + (span >> 1) - 1] < key else 0
-                        span -= span >> 1
-                    if span and keys[v] < key:
-                        v += 1
-                work += 4
-                while True:
-                    if v < end and keys[v] <= top:
-                        square = 0.0
-                        for a in range(d):
-                            moved[a] = means[now, h, a]
-                        for c in range(r):
-                            misfit = values[v, c]
-                            for a in range(d):
-                                misfit -= views[depth, c, a] * moved[a]
-                            square += misfit * misfit * filters[pattern, c, d]
-                            for a in range(d if c + 1 < r else 0):
-                                moved[a] += filters[pattern, c, a] * misfit
-                        v, work = v + 1, work + 1
-                        if square > gate and depth > begin:
-                            continue
-                        score, taken = totals[now, h] + peaks[pattern] - square / 2 + rewards[v - 1], v
-                    elif depth > begin and misses[now, h] < allowed[event, depth]:
-                        score, taken = totals[now, h] + miss_score, 0
-                    else:
-                        break
-                    if score > best - WINDOW:
-                        best = score if score > best else best
-                        if size < width:
-                            scores[size], links[size] = score, h << 32 | taken
-                            size += 1
-                        else:
-                            _displace(scores, links, size, heaped, score, h << 32 | taken)
-                            heaped = True
-                    if not taken:
-                        break
-            if heaped and scores[0] > best - WINDOW and (listing or width > kept):
-                overflow[event] = True
-            # 2. Update the estimates of those that stay.
-            alive = 0
-            for j in range(size):
-                if scores[j] <= best - WINDOW:
-                    continue
-                h, v = links[j] >> 32, (links[j] & 0xFFFFFFFF) - 1
-                pattern, trail[depth, alive] = patterns[now, h], links[j]
-                for a in range(d):
-                    means[1 - now, alive, a] = means[now, h, a]
-                for c in range(r if v >= 0 else 0):
-                    misfit = values[v, c]
-                    for a in range(d):
-                        misfit -= views[depth, c, a] * means[1 - now, alive, a]
-                    for a in range(d):
-                        means[1 - now, alive, a] += filters[pattern, c, a] * misfit
-                missed = 1 if v < 0 else 0
-                totals[1 - now, alive], patterns[1 - now, alive] = scores[j], after[pattern, missed]
-                misses[1 - now, alive] = misses[now, h] + missed
-                alive += 1
-            if not alive:
+            beam.means[1 - now, alive, a] = beam.means[now, h, a]
+        beam.trail[depth, alive], beam.totals[1 - now, alive] = link, beam.scores[j]
+        beam.tallies[1 - now, alive, 0] = beam.tallies[now, h, 0] + missed - outside
+        beam.tallies[1 - now, alive, 1] = beam.tallies[now, h, 1] + 1 - missed
+        beam.tallies[1 - now, alive, 2] = beam.tallies[now, h, 2] + (not missed and plan.states[spot] == HELD)
+        beam.tallies[1 - now, alive, 3] = slot
+        if not missed:
+            _update(sizes, grid, plan, beam, view, spot, 1 - now, alive, fresh, plan.variance[event])
+        alive += 1
+    return alive
+
+
+@bare_step
+def _update(
+    sizes: Any,
+    grid: Grid,
+    plan: Plan,
+    beam: Beam,
+    view: int,
+    spot: int,
+    now: int,
+    h: int,
+    fresh: bool,
+    noise: float,
+) -> None:
+    """Take a value's coordinates one after another. Only a fresh slot's covariance has yet to take them."""
+    d, r, slot = len(sizes[0]), len(sizes[1]), beam.tallies[now, h, 3]
+    depth = plan.matrices[view, r, d]
+    for a in range(d):
+        depth += plan.matrices[view, r, a] * beam.means[now, h, a]
+    for c in range(r):
+        value, variance = grid.spots[spot, c], noise * depth * depth
+        misfit = value * plan.matrices[view, r, d] - plan.matrices[view, c, d]
+        for a in range(d):
+            beam.jacobian[0, a] = plan.matrices[view, c, a] - value * plan.matrices[view, r, a]
+            misfit -= beam.jacobian[0, a] * beam.means[now, h, a]
+        if fresh:
+            explained = 0.0
+            for a in range(d):
+                entry = 0.0
+                for b in range(d):
+                    entry += beam.covariances[now, slot, a, b] * beam.jacobian[0, b]
+                beam.column[a], explained = entry, explained + entry * beam.jacobian[0, a]
+            inverse = 1 / (variance + max(explained, 0.0))
+            for a in range(d):
+                beam.gains[slot, c, a] = beam.column[a] * inverse
+                for b in range(d):
+                    beam.covariances[now, slot, a, b] -= beam.column[a] * beam.column[b] * inverse
+        for a in range(d):
+            beam.means[now, h, a] += beam.gains[slot, c, a] * misfit
+
+
+@bare_step
+def _merge(d: int, beam: Beam, depth: int, alive: int, reach: float) -> int:
+    """Keep the best of the hypotheses that lie within the squared distance `reach` of each other."""
+    now, kept = 1 - (depth & 1), 0
+    for h in range(alive):
+        at = 0
+        while at < kept:
+            square = 0.0
+            for a in range(d):
+                square += (beam.means[now, h, a] - beam.means[now, at, a]) ** 2
+            if square < reach:
                 break
-        # 3. Read the tracks back along the trail.
-        for last in range(alive):
-            h, found[count, n] = last, event
-            for depth in range(n - 1, -1, -1):
-                link = trail[depth, h] if depth >= begin else 0
-                h, found[count, order[depth]] = link >> 32, (link & 0xFFFFFFFF) - 1
-            count += 1
-        seed += 1
-    return found[:count], seed, work
+            at += 1
+        if at == kept or beam.totals[now, h] > beam.totals[now, at]:
+            beam.totals[now, at], beam.trail[depth, at] = beam.totals[now, h], beam.trail[depth, h]
+            for a in range(d):
+                beam.means[now, at, a] = beam.means[now, h, a]
+            for a in range(4):
+                beam.tallies[now, at, a] = beam.tallies[now, h, a]
+        kept += at == kept
+    return kept
+
+
+@bare_step
+def _read_back(
+    d: int, grid: Grid, plan: Plan, beam: Beam, found: Found, event: int, route: int, alive: int, count: int
+) -> int:
+    """Follow the trail from each hypothesis that reached the last view. Returns the new count of tracks."""
+    n = plan.routes.shape[1]
+    for last in range(alive):
+        h, found.event[count] = last, event
+        long = not plan.listing and 2 * beam.tallies[n & 1, last, 1] > n + plan.fixing and alive == 1
+        for a in range(d):
+            found.points[count, a] = beam.means[n & 1, last, a]
+        for depth in range(n - 1, -1, -1):
+            link = beam.trail[depth, h]
+            h, spot = link >> 32, (link & 0x7FFFFFFF) - 1
+            found.picks[count, plan.routes[route, depth]] = grid.named[spot] if spot >= 0 else -1
+            if long and spot >= 0:
+                found.claimed[grid.named[spot]] = True
+        count += 1
+    return count

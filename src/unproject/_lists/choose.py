@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Generator
 
 import numpy as np
 
-from unproject._lists import exchange
-from unproject._lists.pack import Pack
+from unproject._lists.exchange import ANY, FAR, Reading, Stack, Sweep, Tally, explore
+from unproject._lists.fit import least_squares
+from unproject._lists.model import Model
+from unproject._lists.prices import Market, admit, make_market, set_prices
 from unproject._lists.propagate import beliefs
-from unproject._lists.tracks import Tracks
+from unproject._lists.score import HIDDEN
+from unproject._lists.tracks import Tracks, owners
+from unproject._model.likelihood import same_point_radius
 from unproject._model.types import Bools, Floats, Ints
 
-SOLVED_DOUBT = 0.003
-"""The greatest doubt that any point of a solved event may have."""
+LIMIT = 7.0
+"""Exchanges that cost more than this in log-likelihood add no doubt to speak of. A stated number of points
+is wrong as seldom."""
 _LONGEST = 40
-"""Points in one exchange."""
-_SWEEPS = ((_LONGEST, 0.5, 3_000), (4, 5.0, 20_000), (_LONGEST, 3.2, 18_000))
+_GAINING = ((_LONGEST, 0.5, 3_000),)
+_WEIGHING = ((4, 5.0, 20_000), (_LONGEST, 3.2, 18_000))
+_CONFIRMING = ((4, LIMIT, 10_000), (_LONGEST, LIMIT, 6_000))
 """Searches for exchanges: the most points, the limit on cost, and the options looked at per chosen point.
-The first finds gains cheaply. The limits were set on three strip planes with 30 hits, near the most that they
-can resolve."""
-_LAST_SWEEPS = ((4, exchange.LIMIT, 10_000), (_LONGEST, exchange.LIMIT, 6_000))
-"""For events that show no doubt so far."""
+The first finds gains cheaply, and the last are for events that show no doubt so far. They were set on three
+strip planes with 30 hits, near the most that those can resolve."""
+_NO_DOUBT = 0.01
 _MOST_PASSES = 12
 _RESTARTS, _RESTARTED_TRACKS, _SHAKE = 14, 5_000, 0.7
-_TRACK_SECONDS = 2e-6
-
-
-def tolerance(d: int) -> float:
-    """How many standard errors a point may move, in all, and still be the same point."""
-    return math.sqrt(32 + 2 * d)
+_ROOTS_AT_ONCE = 4096
+_TRACK_SECONDS = 5e-7
+_UNWEIGHED = 0.9
+"""The most trust in a point with more rivals than could be listed. Belief propagation misses short loops."""
 
 
 class Choice:
@@ -39,106 +41,219 @@ class Choice:
     It starts from a guess by belief propagation, which `improve` makes good.
     """
 
-    def __init__(self, pack: Pack, pool: Tracks, scores: Floats, held: Ints) -> None:
-        self._pack, self._pool, self._scores = pack, pool, scores
-        gaining = np.flatnonzero(scores > 0)
-        order: Ints = gaining[np.argsort(-scores[gaining], kind="stable")]
-        self._by_score = order
-        if pack.geometry.few_views:
-            order = self._by_belief(np.arange(len(pool)), scores)
-        self.chosen: Bools = self._admit(np.concatenate([held[scores[held] > 0], order]))
+    def __init__(self, model: Model, pool: Tracks, held: Ints, k: int | None = None) -> None:
+        self._model, self._pack, self.pool, self._k = model, model.pack, pool, k
+        self.scores = scores = model.scores(pool)
+        self.chances: Floats = (scores > 0) * 1.0
+        """Of each track, as belief propagation has them."""
+        if self._pack.geometry.few_views:
+            self.chances, order = self._by_belief(slice(None), scores)
+        else:
+            order = self._by_score(scores > 0)
+        self.chosen: Bools = self._admit(order)
         if len(held):
-            self._offer(self._admit(order))
-        self.tally: Floats = np.zeros((len(pool), 3))
+            self._offer(self._admit(np.concatenate([held[scores[held] > 0], order])))
+        self.weights: Floats = np.zeros((len(pool), 4))
         """For each track, what `exchange.explore` adds up."""
-        self.cheapest: Floats = np.full(pack.size, np.inf)
-        """For each event, the least cost of an exchange that moves a point far. `rival` holds it."""
-        self.rival: Ints = np.zeros((pack.size, _LONGEST + 2 * min(pack.geometry.n, 16)), np.intp)
-        self.unfinished: Bools = np.zeros(pack.size, bool)
-        """The events that have more exchanges than could be looked at."""
+        self.ceiling: Floats = np.ones(len(pool))
+        """The most trust that each point can have, where not all its exchanges could be looked at."""
+        self.cheapest: Floats = np.full(self._pack.size, np.inf)
+        self.rival: Ints = np.empty((self._pack.size, 2 * _LONGEST + 2), np.intp)
+        self._cut_short: Bools = np.zeros(len(pool), bool)
 
-    def improve(self, noise: Floats) -> Generator[float, None, None]:
-        """Make every exchange that gains, and tally the others. Yields modelled seconds."""
-        pack, pool = self._pack, self._pool
-        users = exchange.index_users(pool.picks, len(pack.values))
-        points = pool.points / noise[pool.event, None]
-        stale, may_restart = np.ones(pack.size, bool), pool.by_event(None, pack.size) <= _RESTARTED_TRACKS
+    def improve(self, events: Bools, weighed: Bools) -> Generator[float, None, None]:
+        """Make every exchange that gains in these events, and weigh the others in those `weighed`."""
+        pack, pool = self._pack, self.pool
+        if not events.any():
+            return
+        market = make_market(pool.picks, pool.hits, self.scores, len(pack.cell))
+        counts = pool.by_event(None, pack.size)
+        stale, may_restart = (
+            events & (counts > 0),
+            (counts <= _RESTARTED_TRACKS) & weighed & pack.geometry.few_views,
+        )
         for _ in range(_MOST_PASSES):
-            yield len(pool) * _TRACK_SECONDS
-            stale = self._exchange(stale, points, *users)
+            if not stale.any():
+                return
+            stale = yield from self._exchange(stale, weighed, market)
             # So many cheap exchanges are the mark of a poor choice.
-            if (stuck := self.unfinished & may_restart & ~stale & pack.geometry.few_views).any():
+            if (stuck := may_restart & ~stale & (pool.by_event(self._cut_short, pack.size) > 0)).any():
                 stale |= self._restart(stuck)
                 may_restart &= ~stuck
-            if not stale.any():
-                break
-        self.unfinished |= stale
+        self.ceiling[stale[pool.event]] = _UNWEIGHED
 
-    def _exchange(self, events: Bools, points: Floats, offsets: Ints, users: Ints) -> Bools:
+    def _exchange(self, events: Bools, weighed: Bools, market: Market) -> Generator[float, None, Bools]:
         """Explore the exchanges of these events. Returns those that gained by any."""
-        pack, pool = self._pack, self._pool
-        order = np.concatenate([np.flatnonzero(self.chosen), self._by_score])
-        owner = exchange.admit(order, pool.picks, len(pack.values))
-        self.chosen = _owners(owner, len(pool))
-        rows = np.flatnonzero(events[pool.event])
-        roots = rows[self.chosen[rows]]
-        prices, costs = exchange.set_prices(pool.picks, self._scores, pool.hits, rows, roots, offsets, users)
-        self.tally[rows], self.cheapest[events], self.unfinished[events] = 0.0, np.inf, False
-        counts = np.maximum(pool.by_event(self.chosen, pack.size), 10).astype(np.intp)
-        # A point that misses views has larger errors, and may move as much further.
-        radii, usual = np.zeros(len(pool)), (pack.geometry.outward**2).sum(axis=1) + 1e-300
-        radii[roots] = tolerance(pack.geometry.d) * np.sqrt((pool.variances[roots] / usual).max(axis=1))
+        pack, pool = self._pack, self.pool
+        reading, rows = self._reading(events), np.flatnonzero(events[pool.event])
+        roots = every = rows[self.chosen[rows]]
+        set_prices(market, rows, roots)
+        self.weights[rows], self.ceiling[rows], self._cut_short[rows], self.cheapest[events] = (
+            0,
+            1,
+            False,
+            np.inf,
+        )
         gains, gained = np.zeros(len(pool), np.intp), np.zeros(pack.size, bool)
-        for sweep in (*_SWEEPS, *_LAST_SWEEPS):
-            if sweep in _LAST_SWEEPS:
-                roots = roots[self.cheapest[pool.event[roots]] > -math.log(SOLVED_DOUBT)]
+        for sweep in (*_GAINING, *_WEIGHING, *_CONFIRMING):
+            if sweep == _CONFIRMING[0]:
+                doubt = np.bincount(pool.event[roots], self.weights[roots, FAR], pack.size)
+                small = pool.by_event(self.chosen, pack.size) <= _LONGEST
+                roots = roots[~(small & (doubt > 3 * _NO_DOUBT))[pool.event[roots]]]
             if not len(roots):
                 break
-            budgets, tally = sweep[2] * counts, np.zeros_like(self.tally)
-            exchange.explore(
-                roots, pool.event, pool.picks, points, owner, offsets, users, prices, costs,
-                radii, *sweep[:2], budgets, tally, self.cheapest, self.rival, gains,
-            )  # fmt: skip
-            # The sweeps overlap, so their tallies must not be added.
-            np.maximum(self.tally, tally, out=self.tally)
+            cut_short = yield from self._sweep(roots, market, reading, sweep, gains)
             gained[pool.event[gains != 0]] = True
-            self.unfinished |= (budgets < 0) & (sweep in _SWEEPS)
-            roots = roots[~(gained | self.unfinished)[pool.event[roots]]]
+            self._cut_short |= cut_short & (sweep not in _CONFIRMING)
+            roots = roots[(weighed & ~gained)[pool.event[roots]] & ~self._cut_short[roots]]
+        if len(roots := every[self._cut_short[every] & (weighed & ~gained)[pool.event[every]]]):
+            yield from self._weigh_places(roots, market, reading, gains)
+            gained[pool.event[gains != 0]] = True
         self.chosen = (self.chosen | (gains > 0)) & (gains >= 0)
         return gained
 
+    def _weigh_places(
+        self, roots: Ints, market: Market, reading: Reading, gains: Ints
+    ) -> Generator[float, None, None]:
+        """Where values are tied, countless exchanges move no point. Look again at the others."""
+        held, rows = reading.owner[self.pool.picks], np.arange(len(self.pool))
+        moves = np.linalg.norm(reading.points[held] - reading.points[:, None], axis=2)
+        moves[(held < 0) | (moves > reading.radii[held])] = np.inf
+        home = np.where(np.isfinite(moves).any(axis=1), held[rows, moves.argmin(axis=1)], -1)
+        cut_short = yield from self._sweep(
+            roots, market, reading, _WEIGHING[1], gains, (home >= 0) & ~self.chosen
+        )
+        believed = np.bincount(home + 1, self.chances, len(rows) + 1)[1:]
+        self.ceiling[cut_short] = np.minimum(believed[cut_short], _UNWEIGHED)
+
+    def _sweep(
+        self,
+        roots: Ints,
+        market: Market,
+        reading: Reading,
+        limits: tuple[int, float, int],
+        gains: Ints,
+        out: Bools | None = None,
+    ) -> Generator[float, None, Bools]:
+        """One search from these roots. Returns the points whose exchanges were not all looked at."""
+        pool, n, size = self.pool, self._pack.geometry.n, len(self.pool)
+        budgets = limits[2] * np.maximum(np.bincount(pool.event[roots], minlength=self._pack.size), 10)
+        tally = Tally(
+            np.zeros((size, 4)),
+            self.cheapest,
+            self.rival,
+            gains,
+            np.full(size, size),
+            np.zeros(size + 1, np.uint8),
+        )
+        room = (limits[0] + n + 1) * n
+        stack = Stack(
+            np.zeros(len(reading.owner), np.uint8),
+            np.zeros(size, np.uint8) if out is None else out.astype(np.uint8),
+            *(np.empty(room, np.intp), np.empty(room, np.intp), np.empty((room, 5), np.intp), np.empty(room)),
+        )
+        for first in range(0, len(roots), _ROOTS_AT_ONCE):
+            explore(
+                roots[first : first + _ROOTS_AT_ONCE], market, reading, Sweep(*limits, budgets), tally, stack
+            )
+            yield size * _TRACK_SECONDS * min(_ROOTS_AT_ONCE / len(roots), 1)
+        # The sweeps overlap, so their weights must not be added.
+        np.maximum(self.weights, tally.weights, out=self.weights)
+        return tally.cut_short[tally.reached] > 0
+
+    def _reading(self, events: Bools) -> Reading:
+        """Fill up the choice, and describe it for the search."""
+        pack, pool, model, geometry = self._pack, self.pool, self._model, self._pack.geometry
+        owner, penalties = self._fill(events), np.zeros((pack.size, 2))
+        if self._k is not None:
+            lacking, others = self._k - pool.by_event(self.chosen, pack.size), self.further(owner)
+            standby = np.bincount(
+                pool.event[others], np.exp(np.minimum(self.scores[others], LIMIT)), pack.size
+            )
+            penalties[:, 0] = np.where(lacking < 0, 0.0, np.maximum(-np.log(np.exp(-LIMIT) + standby), 0))
+            penalties[:, 1] = LIMIT * (lacking <= 0)
+        radii = np.full(len(pool), same_point_radius(geometry.d))
+        # A point that misses views, or has coarse values, has larger errors and may move as much further.
+        rows = np.flatnonzero(self.chosen & ((pool.hits < geometry.n) | (pack.coarsest > 1)[pool.event]))
+        if len(rows):
+            fit = least_squares(
+                geometry, pack.values, pack.precision, pool.picks[rows], pool.points[rows], errors=True
+            )
+            radii[rows] *= np.sqrt(np.einsum("tdd->t", fit.covariance) / geometry.d)
+        return Reading(
+            pool.event, pool.points / model.noise[pool.event, None], radii, owner, model.tallies, penalties
+        )
+
+    def _fill(self, events: Bools) -> Ints:
+        """Add the tracks that gain, or that a stated k calls for. Returns the values' owners."""
+        pool, owner = self.pool, np.full(len(self._pack.cell) - HIDDEN, -1)
+        admit(np.flatnonzero(self.chosen), pool.picks, owner)
+        for least in (0.0,) if self._k is None else (0.0, -LIMIT):
+            wanted = self._k - pool.by_event(self.chosen, len(events)) if least else len(pool)  # type: ignore[operator]
+            added = self.best_further(wanted * events, least, owner)
+            admit(np.flatnonzero(added), pool.picks, owner)
+            self.chosen |= added
+        return owner
+
+    def best_further(self, wanted: Floats | Ints, least: float, owner: Ints | None = None) -> Bools:
+        """For each event, up to so many of the best tracks above `least` that clash with nothing."""
+        pool = self.pool
+        if not (rest := (self.scores > least) & (wanted > 0)[pool.event] & ~self.chosen).any():
+            return rest
+        owner = owners(self._pack, pool[self.chosen]) if owner is None else owner
+        if not (rest := rest & self.further(owner)).any():
+            return rest
+        order = self._by_score(rest)
+        order = order[self._admit(order)[order]]
+        order = order[np.argsort(pool.event[order], kind="stable")]
+        rank = np.arange(len(order)) - np.searchsorted(pool.event[order], pool.event[order])
+        rest[:] = False
+        rest[order[rank < wanted[pool.event[order]]]] = True
+        return rest
+
+    def further(self, owner: Ints) -> Bools:
+        """The tracks that take only values without an owner."""
+        return np.asarray(np.einsum("tn->t", owner[self.pool.picks]) == -self.pool.picks.shape[1])
+
+    def probabilities(self, rows: Ints) -> Floats:
+        """The share of the readings that hold each of these chosen points."""
+        return np.minimum(1 - self.weights[rows, FAR] / (1 + self.weights[rows, ANY]), self.ceiling[rows])
+
     def _restart(self, events: Bools) -> Bools:
         """Propagate beliefs again under shaken scores. Returns the events that this improves."""
-        event, improved = self._pool.event, np.zeros(len(events), bool)
+        event, improved = self.pool.event, np.zeros(len(events), bool)
         rows = np.flatnonzero(events[event])
         # Drawn by a track's place within its event, so that no event depends on the others in the pack.
         places, rng = rows - np.searchsorted(event, event[rows]), np.random.default_rng(0)
         for _ in range(_RESTARTS):
-            shaken = self._scores[rows] + _SHAKE * rng.standard_normal(_RESTARTED_TRACKS)[places]
-            improved |= self._offer(self._admit(self._by_belief(rows, shaken)))
+            shaken = self.scores[rows] + _SHAKE * rng.standard_normal(_RESTARTED_TRACKS)[places]
+            improved |= self._offer(self._admit(rows[self._by_belief(rows, shaken)[1]]))
         return improved
 
-    def _by_belief(self, rows: Ints, scores: Floats) -> Ints:
-        """Those of the rows that gain anything, the most believed first."""
-        pack, pool = self._pack, self._pool
-        offsets = np.searchsorted(pool.event[rows], np.arange(pack.size + 1))
-        odds = beliefs(offsets, pool.picks[rows], scores, len(pack.values))
-        order = rows[np.argsort(-odds, kind="stable")]
-        return order[self._scores[order] > 0]
+    def _by_belief(self, rows: Ints | slice, scores: Floats) -> tuple[Floats, Ints]:
+        """The chances of these rows, and the places of those that gain, the most believed first."""
+        offsets = np.searchsorted(self.pool.event[rows], np.arange(self._pack.size + 1))
+        chances, odds = beliefs(offsets, self.pool.picks[rows], scores, len(self._pack.cell))
+        gaining = self.scores[rows] > 0
+        # Those believed more than not seldom clash, so they need no sorting.
+        sure, rest = (
+            np.flatnonzero(gaining & (odds > 2)),
+            np.flatnonzero(gaining & (odds <= 2) & (odds > 1e-6)),
+        )
+        return chances, np.concatenate([sure, rest[np.argsort(-odds[rest], kind="stable")]])
+
+    def _by_score(self, marked: Bools) -> Ints:
+        rows = np.flatnonzero(marked)
+        return rows[np.argsort(-self.scores[rows], kind="stable")]
 
     def _admit(self, order: Ints) -> Bools:
-        return _owners(exchange.admit(order, self._pool.picks, len(self._pack.values)), len(self._pool))
+        owner, chosen = np.full(len(self._pack.cell), -1), np.zeros(len(self.pool) + 1, bool)
+        admit(order, self.pool.picks, owner)
+        chosen[owner] = True
+        return chosen[:-1]
 
     def _offer(self, other: Bools) -> Bools:
         """Take another choice in the events where it is better, and return those."""
-        better = (
-            self._pool.by_event(self._scores * other - self._scores * self.chosen, self._pack.size) > 1e-9
-        )
-        self.chosen = np.where(better[self._pool.event], other, self.chosen)
+        better = self.pool.by_event(self.scores * other - self.scores * self.chosen, self._pack.size) > 1e-9
+        self.chosen = np.where(better[self.pool.event], other, self.chosen)
         return better
-
-
-def _owners(owner: Ints, count: int) -> Bools:
-    chosen = np.zeros(count + 1, bool)
-    chosen[owner] = True
-    return chosen[:count]

@@ -1,108 +1,146 @@
-"""The least-squares point of each track."""
+"""The least-squares point of each track, for parallel and for central views."""
 
 from __future__ import annotations
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from unproject._lists.geometry import Geometry
 from unproject._model.types import Floats, Ints
-from unproject._numerics.jit import kernel
+from unproject._numerics.jit import bare_kernel, bare_step
 
 _SINGULAR = 1e-11
-"""A smaller pivot is rounding error: the normal matrix of all the views together is the identity."""
+"""A smaller pivot is rounding error: the normal matrix of all the views together is about the identity."""
 
 
-@kernel
+class Fit(NamedTuple):
+    points: Floats
+    squares: Floats
+    """The weighted sum of the squared misfits."""
+    volume: Floats
+    """The log of the volume that unit noise leaves the point, in units of its values' own noise. NaN if the
+    views fix no point, or one behind them."""
+    covariance: Floats
+    """Shape (tracks, d, d), under unit noise; empty unless asked for."""
+
+
+class _Data(NamedTuple):
+    matrices: Floats
+    period: Floats
+    values: Floats
+    precision: Floats
+    picks: Ints
+
+
 def least_squares(
-    views: Floats, outward: Floats, values: Floats, weights: Floats, picks: Ints
-) -> tuple[Floats, Floats, Floats, Floats]:
+    geometry: Geometry, values: Floats, precision: Floats, picks: Ints, start: Floats, *, errors: bool = False
+) -> Fit:
     """Fit each row of `picks`, which names a value for each view or holds -1.
 
-    Returns the points, the variances of the caller's coordinates under unit noise, the weighted sums of
-    squared misfits, and the log determinants of the normal matrices: NaN where the views fix no point.
+    `start` says in which period a folded value is meant, and roughly how deep the point lies.
     """
-    (n, r, d), count = views.shape, len(picks)
-    points, variances = np.empty((count, d)), np.empty((count, len(outward)))
-    squares, volumes = np.empty(count), np.empty(count)
-    lower, side, used = np.empty((d, d)), np.empty(d), np.empty(n)
-    volume = 0.0
-    for t in range(count):
-        fresh = t == 0
-        for i in range(n):
-            weight = weights[picks[t, i]] if picks[t, i] >= 0 else 0.0
-            fresh |= weight != used[i]
-            used[i] = weight
-        # Neighbouring tracks mostly use the same views, and so the same factor.
-        if fresh:
-            volume = _factorise(views, used, lower)
-            for c in range(len(outward)):
-                variance = 0.0
-                for a in range(d):
-                    entry = outward[c, a]
-                    for b in range(a):
-                        entry -= lower[a, b] * side[b]
-                    side[a] = entry / lower[a, a]
-                    variance += side[a] ** 2
-                variances[t, c] = variance
-        else:
-            for c in range(len(outward)):
-                variances[t, c] = variances[t - 1, c]
+    count, d = start.shape
+    fit = Fit(start.copy(), np.empty(count), np.empty(count), np.empty((count * errors, d, d)))
+    data = _Data(geometry.matrices, geometry.period, values, precision, picks)
+    _fit_all(geometry.sizes, data, geometry.linear, fit, np.empty((d + 2, d)))
+    return fit
+
+
+@bare_kernel
+def _fit_all(sizes: Any, data: _Data, linear: bool, fit: Fit, work: Floats) -> None:
+    d = len(sizes[0])
+    for t in range(len(data.picks)):
+        # The second pass mends what the normal equations lost, and weights central views by the true depth.
+        scale = 0.0
+        for sweep in range(2):
+            afresh = sweep == 0 or not linear
+            squares, nearest, weights = _accumulate(sizes, data, t, fit.points, work, afresh)
+            if afresh:
+                scale = _factorise(d, work)
+            fit.squares[t] = max(squares - _substitute(d, work), 0.0)
+            for a in range(d):
+                fit.points[t, a] += work[d, a]
+        fit.volume[t] = (weights - scale) / 2 if nearest > 0 else math.nan
+        for column in range(d if len(fit.covariance) else 0):
+            for a in range(d):
+                work[d, a] = a == column
+            _substitute(d, work)
+            for a in range(d):
+                fit.covariance[t, column, a] = work[d, a]
+
+
+@bare_step
+def _accumulate(
+    sizes: Any, data: _Data, t: int, points: Floats, work: Floats, afresh: bool
+) -> tuple[float, float, float]:
+    """The gradient in row d of `work` and, if afresh, the normal matrix above it.
+
+    Returns the squared misfit, the least depth and the log of the product of the precisions.
+    """
+    d, r = len(sizes[0]), len(sizes[1])
+    for a in range(0 if afresh else d, d + 1):
+        for b in range(d):
+            work[a, b] = 0.0
+    squares, nearest, weights = 0.0, math.inf, 0.0
+    for i in range(data.picks.shape[1]):
+        v = data.picks[t, i]
+        if v < 0:
+            continue
+        depth = data.matrices[i, r, d]
         for a in range(d):
-            points[t, a] = 0.0
-        # The second pass mends what the normal equations lost, and measures the misfit.
-        for _ in range(2):
-            square = 0.0
+            depth += data.matrices[i, r, a] * points[t, a]
+        nearest, inverse = min(nearest, depth), 1 / depth if depth else 1.0
+        for c in range(r):
+            value, weight, image = data.values[v, c], data.precision[v, c], data.matrices[i, c, d]
             for a in range(d):
-                side[a] = 0.0
-            for i in range(n):
-                for c in range(r if used[i] else 0):
-                    misfit = values[picks[t, i], c]
-                    for a in range(d):
-                        misfit -= views[i, c, a] * points[t, a]
-                    square += used[i] * misfit**2
-                    for a in range(d):
-                        side[a] += used[i] * misfit * views[i, c, a]
+                image += data.matrices[i, c, a] * points[t, a]
+                # With the value in place of the projection, one step is exact from any start.
+                work[d + 1, a] = (data.matrices[i, c, a] - value * data.matrices[i, r, a]) * inverse
+            misfit = value - image * inverse
+            if data.period[i, c]:
+                misfit -= data.period[i, c] * np.rint(misfit / data.period[i, c])
+            squares += weight * misfit * misfit
+            weights += math.log(weight) if weight != 1 else 0.0
             for a in range(d):
-                for b in range(a):
-                    side[a] -= lower[a, b] * side[b]
-                side[a] /= lower[a, a]
-                square -= side[a] ** 2
-            for a in range(d - 1, -1, -1):
-                for b in range(a + 1, d):
-                    side[a] -= lower[b, a] * side[b]
-                side[a] /= lower[a, a]
-                points[t, a] += side[a]
-            squares[t] = square if square > 0 else 0.0
-        volumes[t] = volume
-    return points, variances, squares, volumes
+                work[d, a] += weight * misfit * work[d + 1, a]
+                for b in range(d if afresh else 0):
+                    work[a, b] += weight * work[d + 1, a] * work[d + 1, b]
+    return squares, nearest, weights
 
 
-@kernel
-def _factorise(views: Floats, weights: Floats, lower: Floats) -> float:
-    """Cholesky's factor of the normal matrix: the identity, less what the weights take away."""
-    n, r, d = views.shape
+@bare_step
+def _factorise(d: int, work: Floats) -> float:
+    """Cholesky's factor in place, with its diagonal inverted. Returns the log of the determinant."""
+    determinant, scale = 1.0, 0.0
     for a in range(d):
         for b in range(a + 1):
-            lower[a, b] = 1.0 if a == b else 0.0
-    for i in range(n):
-        for c in range(r if weights[i] != 1 else 0):
-            for a in range(d):
-                lost = (1 - weights[i]) * views[i, c, a]
-                for b in range(a + 1):
-                    lower[a, b] -= lost * views[i, c, b]
-    volume = 0.0
-    for a in range(d):
-        for b in range(a + 1):
-            entry = lower[a, b]
+            entry = work[a, b]
             for c in range(b):
-                entry -= lower[a, c] * lower[b, c]
+                entry -= work[a, c] * work[b, c]
             if b < a:
-                lower[a, b] = entry / lower[b, b]
+                work[a, b] = entry * work[b, b]
             elif entry > _SINGULAR:
-                lower[a, a] = math.sqrt(entry)
-                volume += math.log(entry)
+                work[a, a], determinant = 1 / math.sqrt(entry), determinant * entry
             else:
-                # A huge pivot holds the unseen coordinate at zero.
-                lower[a, a], volume = 1e100, math.nan
-    return volume
+                work[a, a], determinant = 0.0, math.nan  # The unseen coordinate stays where it is.
+        if a % 8 == 7:
+            scale, determinant = scale + math.log(determinant), 1.0
+    return scale + math.log(determinant)
+
+
+@bare_step
+def _substitute(d: int, work: Floats) -> float:
+    """Solve for row d in place. Returns by how much that step lowers the squared misfit."""
+    gain = 0.0
+    for a in range(d):
+        for b in range(a):
+            work[d, a] -= work[a, b] * work[d, b]
+        work[d, a] *= work[a, a]
+        gain += work[d, a] ** 2
+    for a in range(d - 1, -1, -1):
+        for b in range(a + 1, d):
+            work[d, a] -= work[b, a] * work[d, b]
+        work[d, a] *= work[a, a]
+    return gain

@@ -1,48 +1,33 @@
-"""Events that share their directions, laid out flat in well-scaled coordinates."""
+"""Events that share their views, laid out flat."""
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from unproject._lists.fit import least_squares
-from unproject._lists.lookup import nearest
+from unproject._lists.geometry import Geometry
+from unproject._lists.grid import MEAN, VARIANCE, local_density, make_grid, within
+from unproject._lists.prior import Prior
 from unproject._model.design import Design
+from unproject._model.errors import InputError
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.least_squares import EPSILON
-from unproject._numerics.scaling import scale_design
 
-_FEW_SPARE_VIEWS = 5
-"""With no more views than this beyond those that fix a point, every track can be listed."""
-_TAIL = 12.0
-"""Degrees of freedom of the Student densities of points and values: near Gaussian, but outliers survive."""
-_NEIGHBOURS = 6
-"""Values that a local density is taken from. It is then good to a factor of about two."""
+STUDENT = 12.0
+"""Degrees of freedom of the smooth densities of points and values: near Gaussian, but outliers survive."""
+_SMOOTH = 20.0
+"""The number of values in a view at which their local density counts as much as the smooth one."""
 _BORROWED = 3.0
 """The weight, in values, of the whole event's spread in each view's own."""
-
-
-class Geometry:
-    """The directions, weighted to equal noise, in coordinates that make them orthonormal overall.
-
-    A point seen in every view then has the same error, the noise, in each coordinate.
-    """
-
-    def __init__(self, design: Design) -> None:
-        scaling = design.derived(scale_design, False)
-        self.n, self.r, self.d = design.n, design.r, scaling.fit.rank
-        self.views: Floats = np.ascontiguousarray(scaling.fit.basis.reshape(self.n, self.r, self.d))
-        self.weights: Floats = scaling.weights.reshape(self.n, self.r)
-        self.outward: Floats = np.ascontiguousarray(scaling.fit.inverse * scaling.units[:, None])
-        """Takes a point to the caller's coordinates."""
-        self.inward: Floats = scaling.fit.basis.T @ (scaling.fit.matrix / scaling.units)
-        self.noise: float | None = None if design.noise is None else float(design.noise.min())
-        self.bounds = design.bounds
-        self.fixing: int = -(-self.d // self.r)
-        """The fewest views that can fix a point."""
-        self.few_views: bool = self.n - self.fixing <= _FEW_SPARE_VIEWS
+_MERGE_LIMIT = 0.15
+"""Values further apart than this share of the spread are never taken to merge."""
+_MOST_FOLDS = 1000
 
 
 class Pack:
@@ -51,36 +36,122 @@ class Pack:
     Parameters
     ----------
     given : (events, n, m, r)
-        The caller's values, with NaN in the empty places.
+        The caller's values, with NaN in the empty places. `noise` and `attributes` are laid out alike.
     """
 
-    def __init__(self, design: Design, given: Floats) -> None:
-        self.design = design
-        self.geometry = geometry = design.derived(Geometry)
+    def __init__(
+        self,
+        design: Design,
+        given: Floats,
+        noise: Floats | None = None,
+        attributes: Mapping[str, Floats] | None = None,
+        prior: Prior | None = None,
+    ) -> None:
+        self.geometry = design.derived(Geometry)
+        self.prior = prior or Prior()
         self.size, n, self.width, r = given.shape
-        rows = given.reshape(self.size * n, self.width, r)
-        present = ~np.isnan(rows[:, :, 0])
-        self.counts: Ints = np.count_nonzero(present, axis=1).reshape(self.size, n)
-        self.start: Ints = np.concatenate([[0], np.cumsum(self.counts)])
-        """Where each cell's values begin. They ascend in their first coordinate."""
-        self.cell: Ints = np.repeat(np.arange(self.size * n), self.counts.ravel())
+        self.slot: Ints = np.flatnonzero(given[..., 0] == given[..., 0])
+        """Where each value stands in the caller's array."""
+        self.cell: Ints = self.slot // max(self.width, 1)
         self.event, self.view = np.divmod(self.cell, n)
-        order = np.argsort(rows[:, :, 0], axis=1, kind="stable")
-        self.place: Ints = order[self.cell, np.arange(len(self.cell)) - self.start[self.cell]]
-        """Where each value stands in the caller's row."""
-        weighted = rows[self.cell, self.place] * geometry.weights[self.view]
+        self.start: Ints = np.searchsorted(self.cell, np.arange(self.size * n + 1))
+        self.counts: Ints = np.diff(self.start).reshape(self.size, n)
         self.totals: Ints = self.counts.sum(axis=1)
-        self.centre: Floats = self._centre(weighted)
-        """Shape (events, d). Points and values are held relative to it."""
-        self.values: Floats = weighted - self.project(self.centre).reshape(-1, r)[self.cell]
-        magnitude = np.sqrt(self.by_event((weighted**2).sum(axis=1)) / np.maximum(self.totals * r, 1))
+        self.given: Floats = given.reshape(-1, r).take(self.slot, axis=0)
+        self.attributes = {name: array.take(self.slot) for name, array in (attributes or {}).items()}
+        self._weigh(None if noise is None else noise.reshape(-1, r).take(self.slot, axis=0))
+        self._places, names, self._place_start = self._unfolded()
+        self.grid = make_grid(self._places, names, self._place_start)
+        self._locate()
+
+    def _weigh(self, noise: Floats | None) -> None:
+        geometry = self.geometry
+        self.stated: Floats | None = None if geometry.noise is None else np.full(self.size, geometry.noise)
+        """Each event's stated noise level, in the units of `values`."""
+        self.own_precision: Floats = np.ones(self.given.shape)
+        if noise is not None:
+            self.stated = np.sqrt(self.by_event((noise**2).mean(axis=1)) / np.maximum(self.totals, 1))
+            self.own_precision = (self.stated[self.event, None] / noise) ** 2
+        rectified = geometry.views.rectify(self.view, self.given)
+        self.bent: bool = rectified is not None
+        """Whether the search works on other values than those given."""
+        values = self.given if rectified is None else rectified[0]
+        self.values: Floats = (
+            values if geometry.noise is None else values * geometry.weights.take(self.view, axis=0)
+        )
+        self.precision: Floats = (
+            self.own_precision if rectified is None else self.own_precision / rectified[1] ** 2
+        )
+        """Of each coordinate of each value, over that of the event's level."""
+        self.coarsest: Floats = np.ones(self.size)
+        """The noise of an event's worst value, over its level. Gates must allow for it."""
+        if noise is not None or self.bent:
+            np.maximum.at(self.coarsest, self.event, np.minimum(self.precision.min(axis=1) ** -0.5, 5.0))
+
+    def _unfolded(self) -> tuple[Floats, Ints, Ints]:
+        """Every place within the bounds that each value may stand for, its value, and where cells begin."""
+        geometry, names = self.geometry, np.arange(len(self.cell))
+        if not geometry.folded:
+            return self.values, names, self.start
+        middle, half = self._box()
+        reach = np.abs(geometry.directions @ geometry.inward) @ half + 0.05 * geometry.period
+        low = (geometry.project(middle[None])[0] - reach)[self.view]
+        period, span = geometry.period[self.view], 2 * reach[self.view]
+        folds = np.divide(span, period, out=np.zeros_like(span), where=period > 0).max(axis=0, initial=0) + 1
+        if folds.prod() > _MOST_FOLDS:
+            raise InputError(
+                f"the bounds span {folds.prod():,.0f} periods, above the limit of {_MOST_FOLDS:,}"
+            )
+        first = np.where(period > 0, low + (self.values - low) % np.where(period > 0, period, 1), self.values)
+        steps = np.array(list(itertools.product(*map(range, folds.astype(int)))))
+        places = first[:, None] + steps * period[:, None]
+        inside = np.where(period[:, None] > 0, places <= (low + span)[:, None], steps == 0).all(axis=2)
+        names = np.nonzero(inside)[0]
+        return places[inside], names, np.searchsorted(names, self.start)
+
+    def _box(self) -> tuple[Floats, Floats]:
+        """The middle of the bounds in the search's coordinates, and half their sides in the caller's."""
+        low, high = self.geometry.bounds if self.geometry.bounds is not None else (0, 0)
+        return self.geometry.inward @ (low + high) / 2, (high - low) / 2
+
+    def _locate(self) -> None:
+        """Where each event's points lie, and how widely, as far as the values alone show."""
+        geometry, counts, moments = self.geometry, self.counts, self.grid.moments
+        n, r, d = geometry.n, geometry.r, geometry.d
+        most = counts.max(axis=1)
+        means, variances = moments[:, MEAN], moments[:, VARIANCE].reshape(self.size, n, r)
+        picks = np.where(counts > 0, np.arange(counts.size).reshape(counts.shape), -1)
+        shares = np.repeat((np.maximum(counts, 1) / np.maximum(most, 1)[:, None]).reshape(-1, 1), r, axis=1)
+        self.centre: Floats = np.zeros((self.size, d))
+        if geometry.folded:
+            self.centre[:] = self._box()[0]
+        else:
+            self.centre = least_squares(geometry, means.copy(), shares, picks, self.centre).points
+        means, numbers = means.reshape(variances.shape), np.maximum(self.totals * r, 1)
+        magnitude = np.sqrt(np.einsum("en,enr->e", counts, means**2 + variances) / numbers)
         magnitude[magnitude == 0] = 1.0
-        self.rounding: Floats = 16 * EPSILON * math.sqrt(geometry.d) * magnitude
+        self.rounding: Floats = 16 * EPSILON * math.sqrt(d) * magnitude
         """The least noise that float64 values can be held to."""
-        self.spread: Floats = self._spread(magnitude)
+        self.middles: Floats = geometry.project(self.centre)
+        self.squares: Floats = counts[:, :, None] * (variances + (means - self.middles) ** 2)
+        spread = np.sqrt(self.squares.sum(axis=(1, 2)) / np.maximum(numbers - d, 1))
+        # A lone point shows no spread, so its distance from the origin has to stand in.
+        if (lone := (most <= 1) | (spread <= self.rounding)).any():
+            sides = 0.0 if geometry.bounds is None else geometry.inward * self._box()[1]
+            spread[lone] = np.maximum(
+                np.maximum(spread, magnitude)[lone], np.linalg.norm(sides) / (3 * n * r) ** 0.5
+            )
+        if self.prior.scene is not None and (few := most <= 2).any():
+            self.centre[few], spread[few] = self.prior.scene
+            self.middles, self.squares[few] = (
+                geometry.project(self.centre),
+                (counts * spread[:, None] ** 2)[few, :, None],
+            )
+        self.spread: Floats = spread
         """The standard deviation of a typical view's values."""
-        self.radius: Floats = self.spread * math.sqrt(n * r / geometry.d)
+        self.radius: Floats = spread * math.sqrt(n * r / d)
         """The standard deviation of each coordinate of the points."""
+        self.merge_limit: Floats = spread * np.minimum(_MERGE_LIMIT, 3 * np.maximum(most, 1) ** (-1 / r))
 
     def by_event(self, amounts: Floats | Bools) -> Floats:
         """The sum over each event's values."""
@@ -90,76 +161,43 @@ class Pack:
         """The sum over each cell's values, shape (events, n)."""
         return np.asarray(np.bincount(self.cell, amounts, self.counts.size), float).reshape(self.counts.shape)
 
-    def project(self, points: Floats) -> Floats:
-        """Shape (points, n, r). Not through BLAS, whose rounding depends on how many points there are."""
-        return np.asarray(np.einsum("td,nrd->tnr", points, self.geometry.views))
+    def nearest(
+        self, cells: Ints, targets: Floats, limits: Floats, most: int = 1, usable: Any = None
+    ) -> tuple[Ints, Floats]:
+        """Shape (targets, most): the values nearest to each target, or -1, and their squared distances."""
+        usable = np.ones(len(self.cell), bool) if usable is None else usable
+        spots, squares = within(self.grid, cells, targets, limits, most, usable)
+        return np.append(self.grid.named, -1)[spots], squares
 
-    def to_caller(self, points: Floats, event: Ints) -> Floats:
-        return np.asarray(np.einsum("td,cd->tc", points + self.centre[event], self.geometry.outward))
-
-    def from_caller(self, points: Floats, event: Ints) -> Floats:
-        return np.asarray(np.einsum("tc,dc->td", points, self.geometry.inward) - self.centre[event])
-
-    def _centre(self, weighted: Floats) -> Floats:
-        counts = self.counts.ravel()
-        means = np.stack([self.by_cell(column).ravel() for column in weighted.T], axis=1)
-        means /= np.maximum(counts, 1)[:, None]
-        picks = np.where(counts > 0, np.arange(len(counts)), -1).reshape(self.counts.shape)
-        weights = (self.counts / np.maximum(self.counts.max(axis=1, keepdims=True), 1)).ravel()
-        return least_squares(self.geometry.views, self.geometry.outward, means, weights, picks)[0]
-
-    def _spread(self, magnitude: Floats) -> Floats:
-        geometry = self.geometry
-        squares = self.by_event((self.values**2).sum(axis=1))
-        spread = np.sqrt(squares / np.maximum(self.totals * geometry.r - geometry.d, 1))
-        # A lone point shows no spread, so its distance from the origin has to stand in.
-        lone = (self.counts.max(axis=1) <= 1) | (spread <= self.rounding)
-        spread = np.where(lone, np.maximum(spread, magnitude), spread)
-        if geometry.bounds is None:
-            return spread
-        sides = geometry.inward * (geometry.bounds[1] - geometry.bounds[0])
-        boxed = math.sqrt((sides**2).sum() / (12 * geometry.n * geometry.r))
-        return np.where(self.counts.max(axis=1) <= 2, np.maximum(spread, boxed), spread)
-
-    def neighbour(self, rank: int, usable: Bools) -> Floats:
-        """The distance from each value to the `rank`-th nearest usable one in its view."""
-        limits, itself = 100 * self.spread[self.event], np.arange(len(self.cell))
-        return nearest(self.values, self.start, self.cell, self.values, limits, rank, usable, itself)[1]
-
-    def closest(self, cells: Ints, targets: Floats, limits: Floats) -> tuple[Ints, Floats]:
-        """The value nearest to each target, and the distance; -1 and the limit if none is that near."""
-        usable, none = np.ones(len(self.cell), bool), np.full(len(cells), -1)
-        return nearest(self.values, self.start, cells, targets, limits, 1, usable, none)
+    def misfit(self, names: Ints, views: Any, projections: Floats) -> Floats:
+        """These values less the projections, to the nearest period."""
+        misfit, period = self.values[names] - projections, self.geometry.period[views]
+        if self.geometry.folded:
+            misfit -= period * np.rint(misfit / np.where(period > 0, period, np.inf))
+        return np.asarray(misfit)
 
     @cached_property
-    def gaps(self) -> Floats:
-        return self.neighbour(1, np.ones(len(self.cell), bool))
-
-    @cached_property
-    def log_density(self) -> Floats:
-        """The log of the probability density, at each value, of its view's values."""
-        geometry, counts = self.geometry, self.counts.ravel()[self.cell]
-        lengths = np.maximum((geometry.views**2).sum(axis=2), 1e-12)
-        smooth = np.zeros(len(self.cell))
-        for axis, column in enumerate(self.values.T):
-            borrowed = _BORROWED * self.radius[:, None] ** 2 * lengths[:, axis]
-            variance = ((self.by_cell(column**2) + borrowed) / (self.counts + _BORROWED)).ravel()[self.cell]
-            smooth += _log_student(column**2 / variance, 1) - np.log(variance) / 2
-        if counts.max(initial=0) <= _NEIGHBOURS:
-            return smooth
-        # Values in clusters meet by chance more often. So do their points, which cancels part of it.
-        r = geometry.r
-        reach = np.maximum(self.neighbour(_NEIGHBOURS, counts > _NEIGHBOURS), 1e-3 * self.spread[self.event])
-        ball = r / 2 * math.log(math.pi) - math.lgamma(r / 2 + 1) + r * np.log(reach)
-        excess = np.maximum(np.log((_NEIGHBOURS - 1) / 2 / counts) - ball - smooth, 0)
-        return np.asarray(smooth + (counts > _NEIGHBOURS) * excess * (1 - geometry.d / (geometry.n * r)))
-
-    def log_prior(self, points: Floats, event: Ints) -> Floats:
-        """The log of the probability density of points."""
-        d, radius = self.geometry.d, self.radius[event]
-        return _log_student(np.einsum("td,td->t", points, points) / radius**2, d) - d * np.log(radius)
+    def densities(self) -> tuple[Floats, Floats]:
+        """At each value, the log of the probability density of its view's values, and how far the values
+        around it raise that above a smooth law's."""
+        geometry, r = self.geometry, self.geometry.r
+        lengths = np.maximum((geometry.directions**2).sum(axis=2), 1e-12)
+        variance = self.squares + _BORROWED * self.radius[:, None, None] ** 2 * lengths
+        variance = (variance / (self.counts + _BORROWED)[:, :, None]).reshape(-1, r)
+        offsets = self.values - self.middles.reshape(-1, r).take(self.cell, axis=0)
+        smooth = log_student(offsets**2 * (1 / variance).take(self.cell, axis=0), 1)
+        smooth -= (np.log(variance) / 2).take(self.cell, axis=0)
+        if geometry.folded:
+            period = geometry.period[self.view]
+            smooth = np.where(period > 0, -np.log(np.where(period > 0, period, 1)), smooth)
+        local = np.zeros(len(self.cell))
+        local[self.grid.named] = local_density(self.grid, self._place_start)
+        planar, total = (np.einsum("vr->v", part) for part in (smooth[:, :2], smooth))
+        counts = self.counts.ravel()[self.cell]
+        excess = np.log((_SMOOTH + local * np.exp(np.minimum(-planar, 50))) / (_SMOOTH + counts - 1))
+        return total + excess, excess
 
 
-def _log_student(square: Floats, d: int) -> Floats:
-    constant = math.lgamma((_TAIL + d) / 2) - math.lgamma(_TAIL / 2) - d / 2 * math.log(_TAIL * math.pi)
-    return np.asarray(constant - (_TAIL + d) / 2 * np.log1p(square / _TAIL))
+def log_student(square: Any, d: int) -> Any:
+    constant = math.lgamma((STUDENT + d) / 2) - math.lgamma(STUDENT / 2) - d / 2 * math.log(STUDENT * math.pi)
+    return constant - (STUDENT + d) / 2 * np.log1p(square / STUDENT)

@@ -3,63 +3,81 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from unproject._model.types import Floats, Ints
-from unproject._numerics.jit import kernel
+from unproject._numerics.jit import bare_kernel, bare_step
 
-_STEEPEST = 28.0
-"""Scores are scaled to at most this, so that a message can be taken back out of a float64 sum."""
+_STEEPEST, _KNEE = 28.0, 14.0
+"""Scores above the knee are squeezed to at most this, so that a message can be taken back out of a sum."""
 _PLAIN_SWEEPS, _MOST_SWEEPS = 30, 200
 _REINFORCEMENT = 0.002
-_MOST_UPDATES = 60_000_000
+_SETTLED = 0.002
+_MOST_UPDATES = 20_000_000
+_LARGEST_REINFORCED = 5_000
+"""Tracks. A larger event falls into many groups, each of which exchanges can settle."""
 
 
-@kernel
-def beliefs(offsets: Ints, picks: Ints, scores: Floats, size: int) -> Floats:
-    """The log of the odds on each track. `offsets` says where each event's tracks begin.
+class _State(NamedTuple):
+    weights: Floats
+    odds: Floats
+    messages: Floats
+    sums: Floats
+    others: Floats
 
-    If the beliefs have not settled after some sweeps, each is fed back with growing weight until they do.
+
+def beliefs(offsets: Ints, picks: Ints, scores: Floats, values: int) -> tuple[Floats, Floats]:
+    """The chance of each track, and odds to rank them by. `offsets` says where each event's tracks begin.
+
+    If the chances do not settle in some sweeps, the odds are fed back with growing weight until they do.
     """
-    n = picks.shape[1]
-    odds, weights = np.empty(len(scores)), np.empty(len(scores))
-    messages, sums, others = np.empty((len(scores), n)), np.empty(size), np.empty(n)
-    for v in range(size):
-        sums[v] = 1.0
+    count, n = picks.shape
+    state = _State(np.empty(count), np.zeros(count), np.empty((count, n)), np.ones(values), np.empty(n))
+    chances = np.empty(count)
+    _propagate(offsets, picks, scores, state, chances)
+    return chances, state.odds
+
+
+@bare_kernel
+def _propagate(offsets: Ints, picks: Ints, scores: Floats, state: _State, chances: Floats) -> None:
     for event in range(len(offsets) - 1):
         first, last, top = offsets[event], offsets[event + 1], _STEEPEST
         for t in range(first, last):
-            top = scores[t] if scores[t] > top else top
+            top = max(top, scores[t])
         for t in range(first, last):
-            weights[t], odds[t] = math.exp(scores[t] * _STEEPEST / top), 0.0
-            for i in range(n):
-                # Even shares to begin with, so that the first tracks do not take everything.
-                messages[t, i] = math.sqrt(weights[t]) if picks[t, i] >= 0 else 0.0
+            score = min(scores[t], _KNEE + (scores[t] - _KNEE) * (_STEEPEST - _KNEE) / (top - _KNEE))
+            root = math.exp(max(score, -200.0) / 2)
+            state.weights[t] = root * root
+            for i in range(picks.shape[1]):
                 if picks[t, i] >= 0:
-                    sums[picks[t, i]] += messages[t, i]
-        for sweep in range(_MOST_SWEEPS):
+                    # Even shares to begin with, so that the first tracks do not take everything.
+                    state.messages[t, i] = root
+                    state.sums[picks[t, i]] += root
+        for sweep in range(_MOST_SWEEPS if last - first <= _LARGEST_REINFORCED else _PLAIN_SWEEPS):
             change = 0.0
             for t in range(first, last):
-                belief = weights[t]
-                if sweep > _PLAIN_SWEEPS and odds[t] > 1e-3:
-                    belief *= (1e3 * odds[t]) ** (_REINFORCEMENT * (sweep - _PLAIN_SWEEPS))
-                against = 1.0
-                for i in range(n):
-                    if picks[t, i] >= 0:
-                        rest = sums[picks[t, i]] - messages[t, i]
-                        others[i] = rest if rest > 1 else 1.0
-                        against *= others[i]
-                belief /= against
-                belief = 1e13 if belief > 1e13 else belief if belief > 1e-100 else 1e-100
-                for i in range(n):
-                    if picks[t, i] >= 0:
-                        messages[t, i] = belief * others[i]
-                        sums[picks[t, i]] = others[i] + messages[t, i]
-                step = abs(belief - odds[t]) / ((1 + belief) * (1 + odds[t]))
-                change, odds[t] = step if step > change else change, belief
-            if change < 0.002 or sweep * (last - first) * n > _MOST_UPDATES:
+                change = max(change, _update(picks, state, t, sweep - _PLAIN_SWEEPS))
+                if sweep <= _PLAIN_SWEEPS:
+                    chances[t] = state.odds[t] / (1 + state.odds[t])
+            if change < _SETTLED or sweep * (last - first) * picks.shape[1] > _MOST_UPDATES:
                 break
-        for t in range(first, last):
-            odds[t] = math.log(odds[t])
-    return odds
+
+
+@bare_step
+def _update(picks: Ints, state: _State, t: int, overdue: int) -> float:
+    """Send one track's messages, and return how far its chance has moved."""
+    belief, before, against = state.weights[t], state.odds[t], 1.0
+    if overdue > 0 and before > 1e-3:
+        belief *= (1e3 * before) ** (_REINFORCEMENT * overdue)
+    for i in range(picks.shape[1]):
+        if picks[t, i] >= 0:
+            state.others[i] = max(state.sums[picks[t, i]] - state.messages[t, i], 1.0)
+            against *= state.others[i]
+    state.odds[t] = belief = min(max(belief / against, 1e-100), 1e13)
+    for i in range(picks.shape[1]):
+        if picks[t, i] >= 0:
+            state.messages[t, i] = belief * state.others[i]
+            state.sums[picks[t, i]] = state.others[i] + state.messages[t, i]
+    return abs(belief - before) / ((1 + belief) * (1 + before))

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from unproject._lists.fit import least_squares
+from unproject._lists.grid import HIGH, LOW
 from unproject._lists.pack import Pack
-from unproject._model.types import Floats, Ints
-
-MERGE_LIMIT = 0.15
-"""Values further apart than this share of the spread are never taken to merge."""
+from unproject._lists.score import HIDDEN, MISSED, OUTSIDE
+from unproject._model.types import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,18 +21,12 @@ class Tracks:
 
     event: Ints
     picks: Ints
-    """Shape (tracks, n): the value taken in each view, or -1."""
+    """Shape (tracks, n): the value taken in each view or, below zero, why there is none: see `score`."""
     hits: Ints
     """How many values are taken."""
     points: Floats
-    variances: Floats
-    """Of the caller's coordinates, under unit noise."""
     squares: Floats
-    """The sum of the squared misfits."""
     volume: Floats
-    """The log of the prior density at the point, times the volume that unit noise leaves it."""
-    gaps: Floats
-    """Shape (tracks, n): in a view that is missed, the distance to the nearest value, over the spread."""
 
     def __len__(self) -> int:
         return len(self.event)
@@ -51,50 +44,82 @@ class Tracks:
         return np.searchsorted(self.event, np.arange(size + 1))
 
 
-def fit_tracks(pack: Pack, event: Ints, picks: Ints) -> Tracks:
+def fit_tracks(pack: Pack, event: Ints, picks: Ints, start: Floats) -> Tracks:
     """The tracks with these picks, without those whose views fix no point."""
     geometry = pack.geometry
-    weights = np.ones(len(pack.values))
-    points, variances, squares, logdet = least_squares(
-        geometry.views, geometry.outward, pack.values, weights, picks
-    )
-    gaps = np.full(picks.shape, np.inf, np.float32)
-    rows, views = np.nonzero(picks < 0)
+    points, squares, volume, _ = least_squares(geometry, pack.values, pack.precision, picks, start)
+    tracks = Tracks(event, picks, np.full(len(picks), geometry.n), points, squares, volume)
+    if np.isnan(volume).any():
+        tracks = tracks[~np.isnan(volume)]
+    rows, views = np.nonzero(tracks.picks < 0)
     if len(rows):
-        spread = pack.spread[event[rows]]
-        targets = np.einsum("trd,td->tr", geometry.views[views], points[rows])
-        found, distance = pack.closest(event[rows] * geometry.n + views, targets, MERGE_LIMIT * spread)
-        gaps[rows, views] = np.where(found >= 0, distance / spread, np.inf)
-    hits = geometry.n - np.bincount(rows, minlength=len(picks))
-    volume = pack.log_prior(points, event) - logdet / 2
-    tracks = Tracks(event, picks, hits, points, variances, squares, volume, gaps)
-    return tracks[~np.isnan(logdet)] if np.isnan(logdet).any() else tracks
+        tracks.hits[:] -= np.bincount(rows, minlength=len(tracks))
+        tracks.picks[rows, views] = _why_absent(pack, tracks, rows, views)
+    return tracks
+
+
+def projections(pack: Pack, points: Floats, views: Ints) -> Floats:
+    """Each point's value in one view."""
+    matrices = pack.geometry.matrices.take(views, axis=0)
+    images = np.einsum("trd,td->tr", matrices[:, :, :-1], points) + matrices[:, :, -1]
+    return np.asarray(images[:, :-1] / images[:, -1:])
+
+
+def _why_absent(pack: Pack, tracks: Tracks, rows: Ints, views: Ints) -> Ints:
+    geometry = pack.geometry
+    targets = projections(pack, tracks.points.take(rows, axis=0), views)
+    box = pack.grid.moments.take(tracks.event[rows] * geometry.n + views, axis=0)
+    reasons = np.where(((targets < box[:, LOW]) | (targets > box[:, HIGH])).any(axis=1), OUTSIDE, MISSED)
+    if not (geometry.linear and geometry.views.coverage.whole):
+        some, place = np.unique(rows, return_inverse=True)
+        reasons[~geometry.views.visible(geometry.to_caller(tracks.points[some]))[views, place]] = HIDDEN
+    return reasons
 
 
 def no_tracks(pack: Pack) -> Tracks:
-    return fit_tracks(pack, np.empty(0, np.intp), np.empty((0, pack.geometry.n), np.intp))
+    none, nothing = np.empty(0, np.intp), np.empty(0)
+    return Tracks(
+        none, none.reshape(0, pack.geometry.n), none, nothing.reshape(0, pack.geometry.d), nothing, nothing
+    )
+
+
+def owners(pack: Pack, tracks: Tracks) -> Ints:
+    """For each value, the row of the track that takes it, or -1. A pick below zero reads -1 too."""
+    owner = np.full(len(pack.cell) - HIDDEN, -1)
+    owner[tracks.picks] = np.arange(len(tracks))[:, None]
+    owner[HIDDEN:] = -1
+    return owner
+
+
+def taken(pack: Pack, tracks: Tracks) -> Bools:
+    return owners(pack, tracks)[:HIDDEN] >= 0
+
+
+def spare(pack: Pack, tracks: Tracks) -> Floats:
+    """How many more numbers each track has than its point needs."""
+    return tracks.hits * float(pack.geometry.r) - pack.geometry.d
 
 
 def stack(*tables: Tracks) -> tuple[Tracks, Ints]:
     """The rows of all the tables in order of event, and where each stood in their concatenation."""
+    if len(tables) == 1:
+        return tables[0], np.arange(len(tables[0]))
     columns = zip(*(vars(table).values() for table in tables), strict=True)
     whole = Tracks(*map(np.concatenate, columns))
     order = np.argsort(whole.event, kind="stable")
     return whole[order], order
 
 
-def unite(first: Tracks, second: Tracks) -> tuple[Tracks, Ints]:
-    """The distinct rows of both tables, and where those of the first now stand."""
-    if not len(first) or not len(second):
-        return (first if len(first) else second), np.arange(len(first))
-    fresh = ~np.isin(fingerprints(second), fingerprints(first))
-    united, order = stack(first, second[fresh])
-    return united, np.flatnonzero(order < len(first))
-
-
-def fingerprints(tracks: Tracks) -> Ints:
-    """A 64-bit hash of each row of picks."""
-    return np.asarray(np.einsum("tn,n->t", tracks.picks, _multipliers(tracks.picks.shape[1])))
+def unite(first: Tracks, *others: Tracks) -> tuple[Tracks, Ints]:
+    """The distinct rows of all the tables, and where those of the first, which are distinct, now stand."""
+    tables = [table for table in (first, *others) if len(table)]
+    if len(tables) <= (len(first) > 0):
+        return first, np.arange(len(first))
+    whole = Tracks(*map(np.concatenate, zip(*(vars(table).values() for table in tables), strict=True)))
+    hashes = np.einsum("tn,n->t", np.maximum(whole.picks, -1), _multipliers(whole.picks.shape[1]))
+    rows = np.sort(np.unique(hashes, return_index=True)[1])
+    rows = rows[np.argsort(whole.event[rows], kind="stable")]
+    return whole[rows], np.flatnonzero(rows < len(first))
 
 
 @cache

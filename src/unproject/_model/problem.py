@@ -46,6 +46,8 @@ class Problem:
     """The number of points; None when it is to be estimated."""
     k_stated: bool = False
     """False when `k` is only the common length of the rows."""
+    prior: Any = None
+    """What the list engine has learnt from the other events of a batch."""
     _derived: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @cached_property

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from unproject._lists.suitability import suits
 from unproject._model.context import Context
 from unproject._model.evidence import Candidate, Evidence
 from unproject._model.problem import Problem
 from unproject._result.fields import Status
-from unproject._result.result import Conclusive, Result
+from unproject._result.result import Result
 from unproject._rows import engine as rows
 from unproject._verdict.conclusion import conclude
-from unproject._verdict.list_choice import prefers_lists
 
 _STANDING = {Status.SOLVED: 3, Status.AMBIGUOUS: 2, Status.PARTIAL: 1}
 
@@ -39,9 +39,7 @@ class Verdict:
 
 def suits_lists(problem: Problem) -> bool:
     """Whether the engine for lists judges every candidate."""
-    if problem.complete:
-        return problem.design.n <= problem.design.d + 2 and problem.derived(prefers_lists)
-    return problem.design.r > 1 or not problem.linear or problem.design.d <= 4
+    return problem.derived(suits)
 
 
 def judge(
@@ -50,15 +48,9 @@ def judge(
     """The verdict to hold once a candidate has been weighed."""
     whole = problem.complete and len(candidate.points) == problem.k
     if suits_lists(problem) or not len(candidate.points) or (method == "search" and not whole):
-        from unproject._verdict.lists import judge_lists  # Loads kernels that complete data seldom needs.
+        from unproject._lists import engine as lists  # Loads kernels that complete data seldom needs.
 
-        result = judge_lists(problem, candidate, context)
-        found = Verdict(
-            Result(**vars(result) | {"method": method, "probability": result.reliable * 1.0}),
-            None,
-            isinstance(result, Conclusive),
-        )
-        return better(problem, held, found)
+        return better(problem, held, _concluded(problem, lists.weigh(problem, candidate, context), method))
     earlier = held.evidence if held is not None and held.posterior else None
     evidence = rows.weigh(problem, candidate, context, earlier)
     if evidence is None or evidence is earlier:

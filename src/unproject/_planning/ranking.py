@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from unproject._lists.suitability import is_small
 from unproject._model.errors import InputError
 from unproject._model.limits import memory_budget
 from unproject._model.problem import Problem, Shape
 from unproject._planning.engines import suits_lists
 from unproject._rows.cores import full_rows, ordinary_rows
 from unproject._rows.frame import CLEAN, make_frame
-from unproject._verdict.list_choice import is_small
 from unproject.solvers import METHODS, get_solver
 from unproject.solvers.base import Assessment
 

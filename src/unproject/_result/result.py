@@ -63,10 +63,6 @@ class RecoveryError(RuntimeError):
         self.result = result
 
 
-class Conclusive(Result):
-    """A result that no other start could change, even if it is not "solved"."""
-
-
 def no_points(present: Bools, d: int, message: str, status: Status = Status.FAILED) -> Result:
     """The result when there is nothing to show. `present` marks the values, which all go unexplained."""
     return Result(

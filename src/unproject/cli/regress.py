@@ -69,7 +69,11 @@ def run(options: Namespace) -> int:
     with threadpool_limits(1), ProgressBar() as bar:
         switches = {"fit_intercept": options.intercept, "shared_variance": options.shared_variance}
         mixture = fit_mixture(
-            make_table(table, response), options.k, make_context(options.seed, progress=bar), insist=True, **switches
+            make_table(table, response),
+            options.k,
+            make_context(options.seed, progress=bar),
+            insist=True,
+            **switches,
         )
     if mixture.shortfall is not None:
         say(f"unproject: {mixture.shortfall}; try -k {mixture.k} or -k auto")

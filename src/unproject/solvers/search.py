@@ -11,12 +11,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from unproject._model.context import Context
 from unproject._model.limits import MAX_SEARCH_DIMENSION
 from unproject._model.problem import Problem, Shape
-from unproject._numerics.scaling import has_repeats, parallel_groups
 from unproject.solvers.base import Assessment, Step
 
 _LEAST_SECONDS = 2e-3
@@ -51,28 +48,12 @@ class Search:
         return Assessment(seconds, 400.0 * k * n * r, chance)
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
-        from unproject._lists.pursuit import Found, pack_of, search  # Planning loads no kernels.
+        from unproject._lists.engine import find  # Planning loads no kernels.
 
-        # Repeats of a direction agree with any ghost, and would fill the beam with them.
-        distinct = problem.derived(_without_repeats)
-        pack = distinct.derived(pack_of)
-        work = search(pack, problem.k if problem.k_stated else None)
+        work = find(problem)
         while True:
             try:
                 yield Step(next(work))
             except StopIteration as end:
-                points = end.value.points
-                found = Found(pack.to_caller(points.points, points.event), findings=end.value)
-                yield Step(_LEAST_SECONDS, found)
+                yield Step(_LEAST_SECONDS, end.value)
                 return
-
-
-def _without_repeats(problem: Problem) -> Problem:
-    """The fullest view in each direction."""
-    design = problem.design
-    if not design.derived(has_repeats):
-        return problem
-    fullest = np.argsort(-problem.counts, kind="stable")
-    labels, first = np.unique(design.derived(parallel_groups)[0][fullest], return_index=True)
-    rows = np.sort(fullest[first[labels >= 0]])
-    return problem.select(rows)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Sized
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from unproject._api.batch.blocks import Job, cut_blocks, solve_block, unshared
+from unproject._api.batch.blocks import Job, cut_blocks, learn_prior, solve_block, unshared
 from unproject._api.batch.workers import share_out
 from unproject._model.context import Progress, make_context
 from unproject._model.design import make_design
@@ -83,7 +84,8 @@ def prepare(
     design, method = make_design(directions, noise, bounds), check_method(method)
     if k is not None:
         read_k(k)
-    return Job(design, k, method, context.deadline.seconds, int(context.rng.integers(2**63)))
+    job = Job(design, k, method, context.deadline.seconds, int(context.rng.integers(2**63)))
+    return replace(job, prior=learn_prior(job, sample))
 
 
 def run(

@@ -1,0 +1,137 @@
+"""What the events of a batch share, learnt from a sample of them: noise, rates, resolution and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from unproject._lists.attributes import learn_attribute
+from unproject._lists.findings import Findings
+from unproject._lists.grid import MEAN, VARIANCE
+from unproject._lists.noise import SIGNIFICANT, find_noise
+from unproject._lists.pack import Pack
+from unproject._lists.prior import Prior
+from unproject._lists.rates import is_checked
+from unproject._lists.search import finish, search
+from unproject._lists.tracks import Tracks, spare
+from unproject._model.context import Deadline
+from unproject._model.likelihood import MISSTATED, TAIL_SHARE, TAIL_WIDTH, chance_of
+from unproject._model.types import Floats
+
+LEAST_EVENTS = 5
+"""Fewer are better left to show their own rates."""
+_WEIGHT = 10.0
+"""The most events that a batch's rates count as. No two events are quite alike."""
+_PASSES = 4
+_SETTLED = 0.15
+
+
+def learn(pack_under: Callable[[Prior], Pack], k: int | None, deadline: Deadline) -> Prior:
+    """`pack_under` lays the sample out under a prior. If it shows no points, nothing is learnt."""
+    pack = pack_under(Prior(attributes=()))
+    prior = Prior(weight=1e-9, scene=_scene(pack), attributes=())
+    for done in range(_PASSES):
+        pack = pack_under(prior)
+        if pack.stated is None and prior.noise is None:
+            prior = replace(prior, noise=_pooled_level(pack, k, deadline))
+            if prior.noise is None:
+                return Prior()
+            pack.prior = prior
+        findings = finish(search(pack, k), deadline)
+        doubted = not done and pack.stated is not None and 2 * findings.explained().sum() < pack.totals.sum()
+        if doubted and (level := _pooled_level(pack, k, deadline)) is not None and level > 2:
+            pack.prior = prior = replace(prior, noise=level)
+            findings = finish(search(pack, k), deadline)
+        if (
+            findings.model.significance(findings.points).sum() < 0
+            and 2 * findings.explained().sum() < pack.totals.sum()
+        ):
+            return Prior()
+        before, prior = prior, _update(prior, findings)
+        if _is_settled(before, prior, findings):
+            break
+    return prior
+
+
+def _pooled_level(pack: Pack, k: int | None, deadline: Deadline) -> float | None:
+    noise, odds = finish(find_noise(pack, k, np.ones(pack.size, bool), pooled=True), deadline)
+    best = int(np.argmax(odds))
+    return (
+        float(noise[best] / (1 if pack.stated is None else pack.stated[best]))
+        if odds[best] > SIGNIFICANT
+        else None
+    )
+
+
+def _scene(pack: Pack) -> tuple[Floats, float]:
+    """The centre and the spread of all the events together."""
+    seen = pack.counts.ravel() > 0
+    centre = np.median(pack.centre[pack.totals > 0], axis=0)
+    offsets = pack.grid.moments[:, MEAN] - np.tile(pack.geometry.project(centre[None])[0], (pack.size, 1))
+    squares = np.sort((offsets**2 + pack.grid.moments[:, VARIANCE])[seen], axis=None)
+    # The largest are left out, so that one gross value spoils nothing.
+    spread = float(np.sqrt(squares[: len(squares) - len(squares) // 50].mean()))
+    return centre, max(spread, float(np.median(pack.spread)) / 100)
+
+
+def _update(prior: Prior, findings: Findings) -> Prior:
+    model, counts, pack = findings.model, findings.counts, findings.model.pack
+    points = findings.points[is_checked(pack, findings.points)]
+    noise, tail = _noise(pack, points, prior)
+    busy = points.by_event(None, pack.size) > 1
+    attributes = [
+        learn_attribute(name, each, pack.view, points.picks) for name, each in pack.attributes.items()
+    ]
+    return replace(
+        prior,
+        weight=min(pack.size / 2, _WEIGHT),
+        count=float(counts.points.mean()),
+        miss=counts.misses.sum(axis=0) / np.maximum(counts.trials.sum(axis=0), 1),
+        strays=counts.strays.mean(axis=0),
+        noise=noise,
+        tail=tail,
+        # A gap far below the other events' is more likely a stray's than the truth.
+        resolution=float(np.quantile(model.resolution[busy], 0.05)) if busy.sum() >= LEAST_EVENTS else np.inf,
+        attributes=tuple(each for each in attributes if each is not None),
+    )
+
+
+def _noise(pack: Pack, points: Tracks, prior: Prior) -> tuple[float | None, float]:
+    """The level and the share of wide noise, by EM. A stated level stands unless it is clearly too low."""
+    points = points[spare(pack, points) > 0]
+    if not len(points):
+        return prior.noise, prior.tail
+    numbers, squares = (
+        spare(pack, points),
+        points.squares / (1 if pack.stated is None else pack.stated[points.event] ** 2),
+    )
+    variance, tail = squares.sum() / numbers.sum() + 1e-300, 0.02
+    for _ in range(30):
+        wide = chance_of(
+            np.log(tail / (1 - tail))
+            - numbers * np.log(TAIL_WIDTH)
+            + squares / variance * (1 - TAIL_WIDTH**-2) / 2
+        )
+        variance = (squares * (1 - wide * (1 - TAIL_WIDTH**-2))).sum() / numbers.sum() + 1e-300
+        variance, tail = (
+            max(variance, float(pack.stated is not None)),
+            min((wide.sum() + 20 * TAIL_SHARE) / (len(wide) + 20), 0.3),
+        )
+    excess = numbers.sum() / 2 * (variance - 1 - np.log(variance))
+    stands = pack.stated is not None and excess < np.log(np.sqrt(numbers.sum()) / MISSTATED)
+    return None if stands else float(np.sqrt(variance)), float(max(tail, TAIL_SHARE))
+
+
+def _is_settled(before: Prior, after: Prior, findings: Findings) -> bool:
+    """Whether another pass would read the sample as this one did."""
+    pack, counts = findings.model.pack, findings.counts
+    if bool(after.attributes) != bool(before.attributes) or after.tail > 2 * before.tail + 0.01:
+        return False
+    if abs((after.noise or 1.0) / (before.noise or 1.0) - 1) > _SETTLED:
+        return False
+    unsure = (counts.leftovers - counts.strays).sum() / max(pack.totals.sum(), 1)
+    return bool(
+        unsure < 0.01 or abs(np.mean(after.miss) - np.mean(before.miss)) < _SETTLED * np.mean(after.miss)
+    )

@@ -1,0 +1,96 @@
+"""Finds a noise level that nobody stated, by searching at rising levels until a fit stops improving."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+import numpy as np
+
+from unproject._lists.choose import Choice
+from unproject._lists.grow import FINEST, Effort, grow
+from unproject._lists.pack import Pack
+from unproject._lists.rates import first_model
+from unproject._model.likelihood import NOISE_RANGE
+from unproject._model.types import Bools, Floats
+
+SIGNIFICANT = 9.0
+"""The log odds over chance at which a level counts as found: about ten thousand to one."""
+_LADDER = (FINEST, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 8e-3, 0.02, 0.05, 0.12)
+"""Noise levels to try, over the spread. A search finds most points from a level within a factor of two."""
+_SEEDS = 128
+"""From each view. They show the level to a few percent."""
+_FAULTS = 0.15
+_WIDTH = 1024
+
+
+def cost_of_level(freedom: Floats) -> Floats:
+    """What a fit's log odds pay for having chosen the noise level too."""
+    return np.asarray(np.log(NOISE_RANGE * np.sqrt(np.maximum(freedom, 1) / np.pi)))
+
+
+def find_noise(
+    pack: Pack, k: int | None, events: Bools, above: Floats | float = 0.0, *, pooled: bool = False
+) -> Generator[float, None, tuple[Floats, Floats]]:
+    """For these events, the level of the most significant fit and its log odds; if `pooled`, one for all."""
+    geometry, most = pack.geometry, pack.counts.max(axis=1)
+    unit = np.ones(pack.size) if pack.stated is None else pack.stated
+    spread = unit * np.median(pack.spread / unit) if pooled else pack.spread
+    best, noise, share = np.full(pack.size, -np.inf), FINEST * spread, np.zeros(pack.size)
+    effort, climbing = _effort(pack), events & (pack.totals > 0)
+    stride = np.ones(pack.size) if effort.stride is None else effort.stride
+    # The lowest rungs are only for events in which chance fits abound above them.
+    ghosts = min(geometry.fixing + 1, geometry.n) * np.log(np.maximum(most, 1))
+    checks = max(min(geometry.fixing + 1, geometry.n) * geometry.r - geometry.d, 1)
+
+    def total(amounts: Floats) -> Floats:
+        return np.full(pack.size, amounts.sum()) if pooled else amounts
+
+    for rung, after in zip(_LADDER, (*_LADDER[1:], 1.0), strict=True):
+        level = np.maximum(rung * spread, pack.rounding)
+        # Beyond this the values run together, and nothing could be told from chance.
+        climbing &= (most * rung**geometry.r < 1) & (
+            (best < SIGNIFICANT) | (level < noise * np.where(share > 0.3, 7, 200))
+        )
+        needed = (after > 1e-3) | (
+            total(ghosts + checks * np.log(after) > np.log(0.1 * np.maximum(most, 1))) > 0
+        )
+        if not (trying := climbing & needed & (level > above)).any():
+            continue
+        model = first_model(pack, level, k, _FAULTS)
+        pool, _ = yield from grow(model, trying[pack.event], effort)
+        points = pool[Choice(model, pool, np.empty(0, np.intp)).chosen]
+        numbers = total(points.by_event(points.hits * geometry.r - geometry.d, pack.size))
+        squares = total(points.by_event(points.squares, pack.size) / unit**2)
+        shown = np.maximum(unit * np.sqrt(squares / np.maximum(numbers, 1)), pack.rounding)
+        sampled = points.by_event(None, pack.size) * np.log(stride)
+        odds = total(first_model(pack, shown, k, _FAULTS).significance(points) + sampled) - cost_of_level(
+            numbers
+        )
+        explained = total(points.by_event(points.hits, pack.size) * stride) / np.maximum(
+            total(pack.totals), 1
+        )
+        better = trying & (odds > best) & (numbers > 0)
+        best[better], share[better] = odds[better], explained[better]
+        noise[better] = (shown * (1 + np.maximum(numbers, 1) ** -0.5))[better]
+        climbing &= ~(better & (odds > SIGNIFICANT) & (explained > 0.8) & (shown <= level))
+    return noise, best
+
+
+def _effort(pack: Pack) -> Effort:
+    """A search from a sample of seeds that forgives some misses, and a view or two that match nothing."""
+    geometry, ones = pack.geometry, np.ones(pack.size, np.intp)
+    stride = np.maximum(-(-pack.counts.max(axis=1) // _SEEDS), 1)
+    checked = min(geometry.fixing + 1, geometry.n)
+    misses = np.minimum(geometry.n - checked, np.where(stride > 1, 1, 2))
+    if geometry.few_views:
+        return Effort(
+            miss=1.0 * ones,
+            least_hits=geometry.n - misses,
+            seed_views=1 + misses,
+            width=_WIDTH * ones,
+            stride=stride,
+        )
+    least = max(checked, geometry.n // 4) * ones
+    return Effort(
+        miss=_FAULTS * ones, least_hits=least, seed_views=3 * ones, width=_WIDTH // 8 * ones, stride=stride
+    )

@@ -1,0 +1,229 @@
+"""What each round of a search looks for, and when an event has been searched to the end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator
+
+import numpy as np
+
+from unproject._lists.assign import anneal, assign
+from unproject._lists.choose import Choice
+from unproject._lists.grow import FINEST, MOST_SEED_VIEWS, WIDEST, Effort, grow
+from unproject._lists.model import Model
+from unproject._lists.pack import Pack
+from unproject._lists.rates import is_checked
+from unproject._lists.score import HIDDEN
+from unproject._lists.tracks import Tracks, fit_tracks, owners, spare, taken, unite
+from unproject._model.likelihood import same_point_radius
+from unproject._model.limits import MAX_SEARCH_DIMENSION
+from unproject._model.types import Bools, Floats, Ints
+
+_BEAM_BUDGET = 3_000_000
+"""Seeds times the width of the beam."""
+_CHEAP_TRACKS = 1500
+_UNCHECKED_PER_VALUE, _LEAST_UNCHECKED = 5, 400
+"""With more tracks that have no view to spare than this, none of them could be likely."""
+_LEAST_SCORE = -30.0
+_WEAK_TRIED = 8
+"""Weak tracks that each round lets compete for values with the points of a crowded event."""
+_USUAL_MISS, _LENIENT_MISS = 0.06, 0.35
+_MISS_NATS = 5.0
+"""About what a miss costs against a typical hit."""
+
+
+class Listing:
+    """With few views, all tracks are listed: first those that miss no view, then those that miss more.
+
+    After the first round only tracks through free values are new, so each round costs less than the last.
+    """
+
+    def __init__(self, pack: Pack) -> None:
+        self.pack, self.misses = pack, np.zeros(pack.size, np.intp)
+        self.searching, self.thorough = pack.totals > 0, np.ones(pack.size, bool)
+        self.unlisted: Bools = np.zeros(pack.size, bool)
+        """The events whose free values may hold points that were not looked for."""
+        self._level = np.full(pack.size, np.inf)
+
+    def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
+        pack, n = self.pack, self.pack.geometry.n
+        free, self._level = free & self.searching[pack.event], model.noise
+        seed_views = np.where(self.misses > 0, n, 1)
+        width = np.clip(
+            _BEAM_BUDGET // np.maximum(pack.by_cell(free).max(axis=1) * seed_views, 1), 256, WIDEST
+        )
+        effort = Effort(
+            miss=1.0 * (self.misses > 0),
+            least_hits=n - self.misses,
+            seed_views=seed_views,
+            width=width.astype(np.intp),
+            borrowing=np.full(pack.size, len(held) > 0 and n > pack.geometry.fixing + 1),
+            turn=turn,
+        )
+        tracks, overflow = yield from grow(model, free, effort)
+        self.thorough &= ~overflow
+        if not turn or not effort.borrowing.any():  # type: ignore[union-attr]
+            return tracks
+        # A track that borrows a value is a rival only if the lender can do without it.
+        lenders = owners(pack, held)[tracks.picks[model.scores(tracks) > 0]]
+        rows, views = np.divmod(np.unique((lenders * n + np.arange(n))[lenders >= 0]), n)
+        picks = held.picks[rows]
+        picks[np.arange(len(rows)), views] = -1
+        shorter = fit_tracks(pack, held.event[rows], picks, held.points[rows])
+        return unite(shorter[is_checked(pack, shorter)], tracks)[0]
+
+    def refit(self, model: Model, choice: Choice, usable: Bools) -> tuple[Tracks, list[Tracks]]:
+        """The pool holds every variant already."""
+        return choice.pool[choice.chosen], []
+
+    def plan(self, model: Model, free: Bools, turn: int) -> None:
+        """Decide how many misses each event's next round allows, if it has one."""
+        pack, geometry = self.pack, self.pack.geometry
+        counts, most = pack.by_cell(free), geometry.n - geometry.fixing
+        passing = np.minimum(4 * model.noise / pack.spread, 1) ** (geometry.fixing * geometry.r - geometry.d)
+        unchecked = math.comb(geometry.n, geometry.fixing) * counts.mean(axis=1) ** geometry.fixing * passing
+        bearable = unchecked <= np.maximum(_UNCHECKED_PER_VALUE * counts.sum(axis=1), _LEAST_UNCHECKED)
+        goal, possible = np.maximum(most - ~bearable, 0), np.count_nonzero(counts, axis=1) >= geometry.fixing
+        self.searching &= possible & ((self.misses < goal) | (model.noise > 1.25 * self._level))
+        step = np.where(unchecked <= _CHEAP_TRACKS, goal, np.minimum(self.misses + 1, goal))
+        self.misses = np.where(self.searching, np.maximum(step, self.misses), self.misses)
+        self.unlisted = possible & ((self.misses < most) | ~self.thorough)
+
+
+class Pursuit:
+    """With many views, a narrow beam follows each seed, and the points found take their values afresh.
+
+    Rounds take turns. Odd ones look for points with far more misses than usual, such as those that merge or
+    leave the image. Even ones widen the beam and, in a crowd, try values that other points hold.
+    """
+
+    def __init__(self, pack: Pack) -> None:
+        self.pack, self.searching = pack, (pack.totals > 0) & (pack.geometry.d <= MAX_SEARCH_DIMENSION)
+        self.thorough, self.unlisted = np.zeros(pack.size, bool), np.zeros(pack.size, bool)
+        self._width, self._idle = np.full(pack.size, 64), np.zeros(pack.size, np.intp)
+        self._explained = np.zeros(pack.size)
+
+    def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
+        pack, geometry, crowded = self.pack, self.pack.geometry, self._is_crowded(model)
+        lenient, ones = turn % 2 == 1, np.ones(pack.size, np.intp)
+        if turn % 4 == 2:  # Points that fit poorly may be blends of their neighbours.
+            free = free | taken(pack, held[_fit_poorly(model, held) & self._may_cross(model)[held.event]])
+        free = free & self.searching[pack.event]
+        views = min(geometry.n, MOST_SEED_VIEWS) if geometry.fixing <= 2 else 6
+        seed_views = np.where(lenient & (pack.by_event(free) <= 5000), views, 3)
+        affordable = _BEAM_BUDGET // np.maximum(pack.by_cell(free).max(axis=1) * seed_views, 1).astype(
+            np.intp
+        )
+        effort = Effort(
+            miss=np.maximum(np.median(model.miss, axis=1), _LENIENT_MISS if lenient else _USUAL_MISS),
+            least_hits=max(geometry.fixing + 1, 0 if lenient and geometry.r > 1 else geometry.n // 4) * ones,
+            seed_views=seed_views,
+            width=np.minimum(self._width, 256 if lenient else np.maximum(affordable, 256)),
+            borrowing=crowded if turn and turn % 4 == 0 else None,
+            turn=turn,
+        )
+        tracks, overflow = yield from grow(model, free, effort)
+        if not lenient:
+            self.thorough = np.where(self.searching, ~overflow, self.thorough)
+            self._width[self.searching & (affordable < self._width)] = WIDEST
+        tracks = _without_odd_values_of(pack, tracks, held) if turn and not lenient else tracks
+        return tracks[model.scores(tracks) > _LEAST_SCORE]
+
+    def refit(self, model: Model, choice: Choice, usable: Bools) -> tuple[Tracks, list[Tracks]]:
+        """The chosen points with their likeliest values, and other readings for the pool."""
+        pack, pool = self.pack, choice.pool
+        points = pool[choice.chosen]
+        points = assign(model, points.event, points.points, usable)
+        others = [_rival_places(model, choice, usable)]
+        left = pack.by_event(usable & ~taken(pack, points)) > 0
+        if len(tied := points[(self._is_crowded(model) | (left & self._may_cross(model)))[points.event]]):
+            others.append(assign(model, tied.event, anneal(model, tied.event, tied.points, usable), usable))
+        weak = choice.best_further(_WEAK_TRIED * (self._is_crowded(model) & left), _LEAST_SCORE)
+        if weak.any():
+            widened = pool[(weak | choice.chosen) & (pool.by_event(weak, pack.size) > 0)[pool.event]]
+            for _ in range(3):
+                widened = assign(model, widened.event, widened.points, usable)
+            others.append(widened)
+        return points, others
+
+    def plan(self, model: Model, free: Bools, turn: int) -> None:
+        """Decide which events search on. A round is idle unless it explains further values."""
+        pack, geometry = self.pack, self.pack.geometry
+        explained, views = pack.by_event(~free), np.count_nonzero(pack.by_cell(free), axis=1)
+        gained = (explained >= self._explained + 2) | (
+            turn == 0
+        )  # One value may come and go at a gate's edge.
+        slow = explained < self._explained + pack.totals / 20
+        self._idle, self._explained = (
+            np.where(gained, 0, self._idle + 1),
+            np.maximum(explained, self._explained),
+        )
+        possible = views > (geometry.fixing if geometry.r > 1 else max(geometry.fixing, geometry.n // 4 - 1))
+        self.thorough |= ~possible
+        if turn % 2 == 0:
+            widen = ~self.thorough & (self._width < WIDEST) & slow
+            self._width[widen], self._idle[widen] = np.minimum(8 * self._width[widen], WIDEST), -1
+        patience = np.where(
+            self._is_crowded(model), 4, np.where(self.thorough & ~self._may_cross(model), 1, 2)
+        )
+        self.searching &= possible & (self._idle < patience)
+        # Where the search could not rule it out, a point is suggested by a value left in nearly every view.
+        expected = model.miss.sum(axis=1)
+        self.unlisted = ~self.thorough & (geometry.n - views <= expected + 4 * np.sqrt(expected) + 1)
+
+    def _may_cross(self, model: Model) -> Bools:
+        """Whether a track could follow one point in some views and another in the rest."""
+        return (model.noise > FINEST * self.pack.spread) & (
+            self.pack.geometry.fixing > 2 or self.pack.geometry.r == 1
+        )
+
+    def _is_crowded(self, model: Model) -> Bools:
+        """Whether values lie close enough to be taken by the wrong point, and often enough to matter."""
+        pack, geometry = self.pack, self.pack.geometry
+        often = pack.counts.max(axis=1) * (model.noise / pack.spread) ** geometry.r > 0.002
+        return (model.resolution < 4 * model.noise) & often & (geometry.d <= MAX_SEARCH_DIMENSION)
+
+
+def _rival_places(model: Model, choice: Choice, usable: Bools) -> Tracks:
+    """Strong tracks far from every chosen point, as a symmetric twin's are, with values that fit together."""
+    pack, pool = model.pack, choice.pool
+    points = pool[choice.chosen]
+    typical = points.by_event(choice.scores[choice.chosen], pack.size) / np.maximum(
+        points.by_event(None, pack.size), 1
+    )
+    rivals = pool[~choice.chosen & (choice.scores > np.maximum(typical / 2, 0)[pool.event])]
+    if len(rivals):
+        owner = owners(pack, points)[rivals.picks]
+        moves = (
+            np.linalg.norm(points.points[owner] - rivals.points[:, None], axis=2)
+            / model.noise[rivals.event, None]
+        )
+        rivals = rivals[((moves > same_point_radius(pack.geometry.d)) | (owner < 0)).all(axis=1)]
+    if not len(rivals):
+        return rivals
+    # Seeds in several views find each place again.
+    places = np.column_stack([rivals.event, np.rint(rivals.points / (20 * model.noise[rivals.event, None]))])
+    rivals = rivals[np.sort(np.unique(places, axis=0, return_index=True)[1])]
+    return assign(model, rivals.event, rivals.points, usable)
+
+
+def _without_odd_values_of(pack: Pack, tracks: Tracks, held: Tracks) -> Tracks:
+    """The tracks without the odd values of points that they are not meant to replace."""
+    owner: Ints = owners(pack, held)[tracks.picks]
+    rows, views = np.nonzero(owner >= 0)
+    _, pair, shared = np.unique(
+        rows * len(held) + owner[rows, views], return_inverse=True, return_counts=True
+    )
+    odd, picks = shared[pair] <= pack.geometry.n // 6, tracks.picks.copy()
+    picks[rows[odd], views[odd]] = -1
+    return fit_tracks(pack, tracks.event, picks, tracks.points)
+
+
+def _fit_poorly(model: Model, points: Tracks) -> Bools:
+    """The points, about a sixth, whose misses and misfit are a deviation above the usual."""
+    rate, seen = model.miss.mean(axis=1)[points.event], (points.picks > HIDDEN).sum(axis=1)
+    numbers: Floats = spare(model.pack, points)
+    excess = (points.squares / model.noise[points.event] ** 2 - numbers) / 2 + _MISS_NATS * (
+        seen - points.hits - seen * rate
+    )
+    return np.asarray(excess > np.sqrt(numbers / 2 + _MISS_NATS**2 * seen * rate * (1 - rate)))

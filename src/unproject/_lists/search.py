@@ -1,0 +1,199 @@
+"""The rounds of a search: grow tracks from the free values, choose among all, and learn the rates.
+
+The functions here are generators that yield the modelled seconds of each slice of work, so that their caller
+can keep a deadline, and return their result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from unproject._lists.assign import assign
+from unproject._lists.choose import Choice
+from unproject._lists.findings import Findings
+from unproject._lists.model import Model
+from unproject._lists.neighbours import find_duplicates
+from unproject._lists.noise import SIGNIFICANT, find_noise
+from unproject._lists.pack import Pack
+from unproject._lists.rates import (
+    first_model,
+    is_checked,
+    known_noise,
+    next_model,
+    with_attributes_of,
+    with_noise_of,
+)
+from unproject._lists.rounds import Listing, Pursuit
+from unproject._lists.score import HIDDEN
+from unproject._lists.tracks import Tracks, no_tracks, owners, unite
+from unproject._model.context import Deadline
+from unproject._model.likelihood import MISSTATED
+from unproject._model.types import Bools, Floats, Ints
+
+T = TypeVar("T")
+Work: TypeAlias = Generator[float, None, T]
+
+_MOST_ROUNDS = 32
+_SETTLING_STEPS, _SETTLING_FAULTS = 40, 0.1
+
+
+def finish(work: Work[T], deadline: Deadline) -> T:
+    while True:
+        deadline.check()
+        try:
+            next(work)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
+def search(pack: Pack, k: int | None) -> Work[Findings]:
+    """Find the points of every event. `k` is their number if it is stated."""
+    if (known := known_noise(pack)) is None:
+        noise, _ = yield from find_noise(pack, k, np.ones(pack.size, bool))
+        return (yield from _Search(first_model(pack, noise, k), k).run())
+    findings = yield from _Search(first_model(pack, known, k), k).run()
+    # A level that explains few values may be far too low. A batch has been checked for that as a whole.
+    doubted = (
+        (2 * findings.explained() < pack.totals) & (pack.counts.min(axis=1) > 1) & (pack.prior.weight == 0)
+    )
+    if not doubted.any() or not pack.geometry.spare:
+        return findings
+    noise, odds = yield from find_noise(pack, k, doubted, 2 * known)
+    doubted &= odds + np.log(MISSTATED) > np.maximum(findings.log_odds(), SIGNIFICANT / 2)
+    if not doubted.any():
+        return findings
+    return (yield from _Search(first_model(pack, np.where(doubted, noise, known), k), k).run())
+
+
+def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
+    """Find the points of a pack of one event, starting from rough ones in the caller's coordinates."""
+    geometry, usable = pack.geometry, np.ones(len(pack.cell), bool)
+    event, places = np.zeros(len(rough), np.intp), geometry.from_caller(rough)
+    cells, targets = (
+        np.tile(np.arange(geometry.n), len(event)),
+        geometry.project(places).reshape(-1, geometry.r),
+    )
+    distances = np.sqrt(pack.nearest(cells, targets, np.full(len(cells), pack.merge_limit[0] * 6))[1])
+    least = pack.rounding if (known := known_noise(pack)) is None else known
+    # The gate starts as wide as the points' misfit, and shrinks with it.
+    noise, points = np.maximum(2 * np.median(distances) if len(cells) else 0.0, least), no_tracks(pack)
+    model = first_model(pack, noise, k, _SETTLING_FAULTS)
+    for _ in range(_SETTLING_STEPS):
+        before, points = points, assign(model, event, places, usable)
+        event, places, model = points.event, points.points, with_noise_of(model, points)
+        yield 1e-4 + 1e-8 * points.picks.size * geometry.d
+        if np.array_equal(before.picks, points.picks):
+            break
+    searcher = _Search(model, k)
+    searcher.pool, searcher.held = points, np.arange(len(points))
+    if not geometry.few_views:
+        # With many views, points that are no better than chance are no start for a search.
+        searcher.rounds.searching &= model.significance(points) > 0
+        searcher.free &= owners(pack, points)[:HIDDEN] < 0
+    return (yield from searcher.run())
+
+
+class _Search:
+    """The state of a search. An event leaves the pool when it closes."""
+
+    def __init__(self, model: Model, k: int | None) -> None:
+        self.model, self.k, self.pack = model, k, model.pack
+        self.rounds = Listing(self.pack) if self.pack.geometry.few_views else Pursuit(self.pack)
+        self.pool = no_tracks(self.pack)
+        self.held: Ints = np.empty(0, np.intp)
+        """The rows of the pool that hold the points so far."""
+        self.findings = Findings(model, k)
+        self.free, self.open = self.findings.usable.copy(), np.ones(self.pack.size, bool)
+
+    def run(self) -> Work[Findings]:
+        pack, rounds, closing = self.pack, self.rounds, np.zeros(self.pack.size, bool)
+        for turn in range(_MOST_ROUNDS + 1):
+            if (rounds.searching & self.open).any():
+                tracks = yield from rounds.extend(self.model, self.free, self.pool[self.held], turn)
+                self._add(tracks)
+            choice = Choice(self.model, self.pool, self.held, self.k)
+            hopeful = self._may_be_perfect() & (turn == 0)
+            # Among few images belief propagation is good enough until the last round.
+            exchanging = hopeful | closing | (pack.geometry.r == 1 or not pack.geometry.few_views)
+            yield from choice.improve(self.open & exchanging, closing | hopeful)
+            points = self.pool[choice.chosen]
+            doubled = self._find_duplicates(points, ~closing)
+            if hopeful.any():
+                closing |= self._perfect(points, hopeful & ~doubled)
+            if closing.any():
+                self.findings.close(
+                    closing, self.model, choice, rounds.thorough, rounds.unlisted & (turn > 0)
+                )
+                self.open &= ~closing
+                rounds.searching &= self.open
+            if not self.open.any():
+                break
+            self._learn(choice, turn)
+            rounds.searching &= turn < _MOST_ROUNDS - 1
+            closing = self.open & ~rounds.searching
+        return self.findings
+
+    def _add(self, tracks: Tracks) -> None:
+        if not len(self.pool) and self.pack.geometry.few_views and not self.rounds.misses.any():  # type: ignore[union-attr]
+            self.pool = tracks  # Seeds of one view find no track twice.
+        else:
+            self.pool, rows = unite(self.pool, tracks)
+            self.held = rows[self.held]
+
+    def _may_be_perfect(self) -> Bools:
+        """The events that a first round may settle: equal counts, and nothing left to learn."""
+        pack = self.pack
+        ready = known_noise(pack) is not None and (pack.prior.attributes is not None or not pack.attributes)
+        return (pack.counts == pack.counts[:, :1]).all(axis=1) & ready & pack.geometry.few_views
+
+    def _perfect(self, points: Tracks, events: Bools) -> Bools:
+        """Those that bear out the first model: no value is missing or left over, and the noise is as known."""
+        pack, fitted = self.pack, with_noise_of(self.model, points)
+        events = events & (points.by_event(None, pack.size) * pack.geometry.n == pack.totals)
+        events &= (points.by_event(points.hits, pack.size) == pack.totals) & (
+            fitted.noise == self.model.noise
+        )
+        self.model = replace(self.model, shown=np.where(events, fitted.shown, self.model.shown))
+        return events
+
+    def _find_duplicates(self, points: Tracks, events: Bools) -> Bools:
+        """Set second detections aside, and return the events with new ones."""
+        pack, model, usable = self.pack, self.model, self.findings.usable
+        points = points[events[points.event]] if not events.all() else points
+        if not len(points):
+            return np.zeros(pack.size, bool)
+        duplicates = find_duplicates(model, points, usable, self.k) & events[pack.event]
+        usable &= ~duplicates
+        return pack.by_event(duplicates) > 0
+
+    def _learn(self, choice: Choice, turn: int) -> None:
+        """Refit the points, update the model, and decide which events search on."""
+        pack, pool, usable = self.pack, self.pool, self.findings.usable
+        live = self.open[pool.event]
+        if not usable.all():
+            live &= np.append(usable, np.ones(-HIDDEN, bool))[pool.picks].all(axis=1)
+        choice.chosen &= live
+        points, others = self.rounds.refit(self.model, choice, usable)
+        checked = points[is_checked(pack, points)] if pack.geometry.few_views else points
+        # A track with no view to spare is worth keeping only among the values that the others leave.
+        unchecked = live & ~is_checked(pack, pool)
+        live &= ~unchecked | (clear := choice.further(owners(pack, checked)))
+        unchecked &= clear & pack.geometry.few_views
+        guess = np.full(
+            pack.size, turn == 0 and pack.geometry.few_views and pack.geometry.n > pack.geometry.fixing
+        )
+        model, counts, self.free = next_model(
+            self.model, checked, (pool[unchecked], choice.chances[unchecked]), self.k, usable, guess=guess
+        )
+        self.model = (with_attributes_of(model, checked) if turn < 2 else model).where(self.open, self.model)
+        self.findings.count(self.open, counts)
+        if pack.geometry.few_views:
+            self.pool, self.held = pool[live], np.flatnonzero((choice.chosen & is_checked(pack, pool))[live])
+        else:
+            self.pool, self.held = unite(points, *others, pool[live])
+        self.rounds.plan(self.model, self.free, turn)
