@@ -179,7 +179,8 @@ def _weight(found: Posterior, rival: Reading) -> float:
     """
     best, appraisal = found.best, found.appraisal
     lead, fit = _lead(best, rival), best.frame.fit
-    if lead > 0 and len(rival.points) == len(best.points) and (moved := _lacks(best, rival).sum()) > 2:
+    alike = lead > 0 and len(rival.points) == len(best.points) and rival.clean == best.clean
+    if alike and (moved := _lacks(best, rival).sum()) > 2:
         apart = np.sum((np.sort(best.fit.predicted) - np.sort(rival.fit.predicted)) ** 2)
         variance = min(apart / best.level.noise**2, 2 * moved * min(fit.rank, fit.spare)) + 1e-9
         chance = math.exp(min(-appraisal.log_odds, DECISIVE)) + appraisal.total

@@ -21,6 +21,8 @@ from unproject._rows.odds import DECISIVE
 
 _CUTS = 4
 """Of one pair, the cheapest that lead to different places."""
+_RESOLUTION = 1e-7
+"""Costs are differences of squares, which keep half of float64's digits."""
 _SAMPLED_ROWS = 5
 _FAINT = 0.03
 """A third of a row's ties are below a fifth of their mean square if directions are dense, and below this if
@@ -48,6 +50,7 @@ def trades(fit: LeastSquares, hat: Floats, differences: Floats, noise: float) ->
     parts = fit.basis * differences[:, None]
     sums = np.vstack([np.zeros(fit.rank), np.cumsum(parts[order], axis=0)])
     moves, whole = np.vstack([(signs < 0) @ parts, sums[stops] - sums[starts]]), sums[-1]
+    noise = max(noise, _RESOLUTION * float(np.linalg.norm(whole)), 1e-140)
     costs = np.einsum("ij,ij->i", moves, whole - moves) / noise**2
     # To swap every row only renames the points.
     known = [np.zeros(fit.rank), whole]
