@@ -1,7 +1,7 @@
 """Problems that are a little off the Gaussian model, by kind. The honesty benchmark and the tests share them.
 
-A kind is a function that draws one `Case` from a generator. `KINDS` holds each with the share of its cases that
-must be solved, so that refusing everything does not pass for honesty.
+A kind is a function that draws one `Case` from a generator. `KINDS` holds each with the share of its cases
+that must be solved, so that refusing everything does not pass for honesty.
 """
 
 from dataclasses import dataclass, field
@@ -83,12 +83,17 @@ def _local_design(rng):
         return np.vstack([toeplitz(np.pad(each, (0, d - 1)), np.eye(d)[0] * each[0]) for each in taps])
     if which == 1:
         starts = np.repeat(np.arange(-2, d - 1), 4)[:, None]
-        return rng.standard_normal((len(starts), d)) * (np.abs(np.arange(d) - starts - 1.5) < rng.integers(2, 4))
+        return rng.standard_normal((len(starts), d)) * (
+            np.abs(np.arange(d) - starts - 1.5) < rng.integers(2, 4)
+        )
     if which == 2:
         pixels = np.indices((6, 6)).reshape(2, -1).T
         near = (np.abs(np.repeat(pixels, 4, axis=0)[:, None] - pixels) <= 1).all(axis=2)
         return rng.standard_normal(near.shape) * near
-    return np.sin(np.outer(np.linspace(0, np.pi, rng.integers(4, 6) * d + 2)[1:-1], np.arange(1, d + 1))) / d**0.5
+    return (
+        np.sin(np.outer(np.linspace(0, np.pi, rng.integers(4, 6) * d + 2)[1:-1], np.arange(1, d + 1)))
+        / d**0.5
+    )
 
 
 @kind(solved=0.9)
@@ -126,7 +131,9 @@ def signal_with_a_gap(rng):
 def near_repeats(rng):
     d, noise = rng.integers(2, 6), 10 ** rng.uniform(-3, -1.5)
     directions, points, _ = _scene(rng, d, rng.integers(2, 7), d)
-    directions = _noisy(rng, np.tile(directions, (rng.integers(3, 40), 1)), noise * 10 ** rng.uniform(-3, -0.5))
+    directions = _noisy(
+        rng, np.tile(directions, (rng.integers(3, 40), 1)), noise * 10 ** rng.uniform(-3, -0.5)
+    )
     return Case(directions, _noisy(rng, directions @ points.T, noise), points, None, _stated(rng, noise))
 
 
@@ -156,8 +163,10 @@ def twins(rng):
 
 @kind(solved=0.95)
 def row_offsets_and_gains(rng):
-    _, points, values = scene = _scene(rng, rng.integers(2, 9), rng.integers(2, 7), n := rng.choice([80, 600]))
-    offsets, gains = rng.uniform(0, [0.02, 0.005]) [:, None, None] * rng.standard_normal((2, n, 1))
+    _, points, values = scene = _scene(
+        rng, rng.integers(2, 9), rng.integers(2, 7), n := rng.choice([80, 600])
+    )
+    offsets, gains = rng.uniform(0, [0.02, 0.005])[:, None, None] * rng.standard_normal((2, n, 1))
     return Case(scene[0], _noisy(rng, values, 0.01) * (1 + gains) + offsets, points, 0.05, _stated(rng, 0.01))
 
 
@@ -189,7 +198,9 @@ def uneven_noise(rng):
 
 @kind(solved=0.9)
 def strays_in_full_rows(rng):
-    directions, points, values = _scene(rng, d := rng.integers(3, 16), k := rng.integers(2, 6), 3 * d * k + 10)
+    directions, points, values = _scene(
+        rng, d := rng.integers(3, 16), k := rng.integers(2, 6), 3 * d * k + 10
+    )
     values = _noisy(rng, values, noise := rng.choice([0, 0.003, 0.03]))
     spoilt = rng.random(values.shape) < rng.uniform(0.01, 0.08)
     values[spoilt] = rng.choice([1, 1, 30]) * rng.standard_normal(spoilt.sum())
@@ -201,7 +212,9 @@ def ragged_rows(rng):
     directions, points, values = _scene(rng, d := rng.integers(6, 30), k := rng.integers(2, 6), 4 * d * k)
     values = _noisy(rng, values, noise := rng.choice([0, 0.003, 0.05]))
     missing, strays = rng.uniform(0, [0.06, 0.3])
-    rows = [np.append(row[rng.random(k) > missing], rng.standard_normal(rng.poisson(strays))) for row in values]
+    rows = [
+        np.append(row[rng.random(k) > missing], rng.standard_normal(rng.poisson(strays))) for row in values
+    ]
     return Case(directions, rows, points, 1e-6 + 5 * noise, _stated(rng, noise))
 
 
@@ -219,7 +232,9 @@ def bad_pixels(rng):
 
 @kind(solved=0.95)
 def noise_misstated(rng):
-    directions, points, values = _scene(rng, d := rng.integers(2, 12), k := rng.integers(2, 6), 2 * d * k + 10)
+    directions, points, values = _scene(
+        rng, d := rng.integers(2, 12), k := rng.integers(2, 6), 2 * d * k + 10
+    )
     stated = 0.005 * 10 ** (rng.choice([-1, 1]) * rng.uniform(0.5, 1.5))
     return Case(directions, _noisy(rng, values, 0.005), points, None, {"noise": stated})
 

@@ -15,16 +15,17 @@ from unproject._model.limits import memory_budget
 from unproject._model.numbers import Numbers
 from unproject._model.observations import Recorded
 from unproject._model.problem import Problem, make_problem
-from unproject._model.types import Floats
+from unproject._model.types import Floats, Ints
 from unproject._model.views.projections import Projections
 from unproject._numerics.blas import serial_blas
 from unproject._numerics.moments import WEAKEST, centred_points, whitened_moments
 from unproject._numerics.rowsum import Rows, is_lazy, is_plain
 from unproject._numerics.scaling import rows_are_unequal, scale_design
 from unproject._planning.solve import solve
-from unproject._result.fields import Status
-from unproject._result.result import Result, no_points
+from unproject._result.fields import Status, Unexplained
+from unproject._result.result import Result, lexicographic_order, no_points
 from unproject._rows.passes import extend
+from unproject._verdict.restate import recounted
 
 _LEAST_ENTRIES = 3_000_000
 """Smaller problems fit in memory many times over, and get the exact standard errors."""
@@ -44,6 +45,18 @@ class Tall:
     k: Any
     noise: Any
     bounds: Any
+    views: Projections | None
+    """As the caller gave them, if not as an array."""
+
+    @property
+    def offsets(self) -> Floats:
+        shifts = None if self.views is None else self.views.shifts
+        return np.broadcast_to(0.0, (len(self.values), 1)) if shifts is None else shifts.floats
+
+    def problem(self, rows: Ints | slice) -> Problem:
+        noise = self.noise if np.ndim(self.noise) == 0 else np.asarray(self.noise).reshape(-1)[rows]
+        design = make_design(np.asarray(self.directions[rows]), noise, self.bounds)
+        return make_problem(design, np.asarray(self.values[rows]) - self.offsets[rows], self.k)
 
     @property
     def first_sample(self) -> int:
@@ -54,10 +67,8 @@ class Tall:
         n = len(self.directions)
         edges = np.linspace(0, n, size + 1).astype(np.int64)
         rows = context.rng.integers(edges[:-1], edges[1:])
-        noise = self.noise if np.ndim(self.noise) == 0 else np.asarray(self.noise).reshape(n)[rows]
         try:
-            design = make_design(np.asarray(self.directions[rows]), noise, self.bounds)
-            return make_problem(design, np.asarray(self.values[rows]), self.k)
+            return self.problem(rows)
         except InputError:
             # The fault's place in the whole is what the caller needs.
             Rows((self.directions, self.values), context, check=True, gaps=True).sum(lambda *_: 0)
@@ -66,10 +77,16 @@ class Tall:
 
 def as_tall(directions: Any, values: Any, k: Any, noise: Any, bounds: Any) -> Tall | None:
     """The input as a tall problem, if it is one."""
-    arrays = [_unwrap(each) for each in (directions, values)]
+    views = directions if isinstance(directions, Projections) else None
+    if views is not None and (views.shape[1] > 1 or not views.coverage.whole):
+        return None
+    arrays = [
+        _unwrap(directions if views is None else views.numbers.map(lambda each: each[:, 0])),
+        _unwrap(values),
+    ]
     if not all(map(is_plain, arrays)):
         return None
-    tall = Tall(arrays[0], arrays[1], k, noise, bounds)
+    tall = Tall(arrays[0], arrays[1], k, noise, bounds, views)
     n = len(tall.directions)
     large = tall.directions.size + 8 * tall.values.size >= _LEAST_ENTRIES
     return tall if large and len(tall.values) == n >= 2 * _GROWTH * tall.first_sample else None
@@ -89,51 +106,98 @@ def _unwrap(data: Any) -> Any:
 def solve_tall(tall: Tall, context: Context, method: str) -> Result:
     """Grow a sample until it is solved. If none is, take the problem whole, memory permitting."""
     n, d = tall.directions.shape
-    stated, levels = read_noise(tall.noise, n, 1)
-    result, size = _unreached(tall, "The time limit came before all the rows were read."), tall.first_sample
+    levels, size = read_noise(tall.noise, n, 1)[1], tall.first_sample
+    result = no_points(np.broadcast_to(True, tall.values.shape), d, "No sample of the rows fits in memory.")
     try:
         with serial_blas():
             if method == "moments" and context.start is None:
                 context = replace(context, start=_moment_points(tall, context))
             while size <= n / 2 and 8 * _COPIES * size * d < memory_budget():
                 problem = tall.sample(size, context)
-                found = solve(problem, context, method)
-                if found.timed_out or problem.design.derived(rows_are_unequal):
+                if problem.design.derived(rows_are_unequal):
                     break
-                result = _unreached(tall, f"On a sample of {size:,} rows: {found.message}")
+                found = solve(problem, context, method)
+                if found.timed_out and len(result.points) and not found.reliable.any():
+                    break
+                result = _unextended(tall, found, size)
                 if found.status == Status.SOLVED and len(found.points) <= tall.values.shape[1]:
-                    whole = _extend(tall, found, problem, levels, context)
-                    if whole.status == Status.SOLVED:
-                        return replace(whole, noise=whole.noise if stated is None else stated)
+                    context.deadline.check()
+                    if (whole := _extend(tall, found, problem, levels, context)) is not None:
+                        return whole
+                    result = _unextended(tall, _withdrawn(found), size)
+                context.deadline.check()
                 size *= _GROWTH
             context.deadline.check()
     except TimeUpError:
-        return replace(
-            _unreached(tall, "The time limit came before all the rows were fitted."), timed_out=True
-        )
+        return _cut_short(result)
     if 8 * _COPIES * n * d > memory_budget():
         return result
-    design = make_design(np.asarray(tall.directions), tall.noise, tall.bounds)
-    return solve(make_problem(design, np.asarray(tall.values), tall.k), context, method)
+    design = make_design(tall.views or np.asarray(tall.directions), tall.noise, tall.bounds)
+    last = solve(make_problem(design, np.asarray(tall.values), tall.k), context, method)
+    return _cut_short(result) if last.timed_out and not len(last.points) else last
 
 
-def _extend(tall: Tall, found: Result, problem: Problem, levels: Floats | None, context: Context) -> Result:
-    # Weights are those of the sample's own scaling: 1 at its least noise.
-    noise = float(np.min(found.noise)) or found.residual
-    varies = levels is not None and np.ndim(tall.noise) > 0
-    weights = noise / levels if levels is not None and varies else np.broadcast_to(1.0, (len(tall.values), 1))
-    scaling = problem.design.derived(scale_design, False)
-    floor = 4 * float(np.spacing(np.nanmax(np.abs(problem.values))))
-    whole = extend(Rows((tall.directions, tall.values, weights), context), found, scaling, max(noise, floor))
-    if is_lazy(tall.values):
-        return replace(whole, problem=None)
-    design = Design(views=Projections.of(Numbers(tall.directions[:, None])))
+def _unextended(tall: Tall, found: Result, size: int) -> Result:
+    """What a sample's result says of the whole: its points and its diagnosis, but no assignment."""
     return replace(
-        whole,
-        problem=Problem(
-            design=design, recorded=Recorded(numbers=Numbers(tall.values[:, :, None])), k=len(whole.points)
-        ),
+        found,
+        status=Status.PARTIAL if found.status == Status.SOLVED else found.status,
+        message=f"On a sample of {size:,} rows, which any view numbers count: {found.message}",
+        assignment=np.broadcast_to(np.int8(-1), (len(tall.values), len(found.points))),
+        unexplained=Unexplained(np.broadcast_to(True, tall.values.shape)),
+        noise=found.noise if np.ndim(found.noise) == 0 else tall.noise,
+        views=tall.views,
+        problem=None,
     )
+
+
+def _withdrawn(found: Result) -> Result:
+    message = "Its points fit, but the other rows disagree with them."
+    doubted = {"probability": 0 * found.probability, "reliable": np.zeros_like(found.reliable)}
+    return replace(found, status=Status.FAILED, message=message, **doubted)  # type: ignore[arg-type]
+
+
+def _cut_short(result: Result) -> Result:
+    known = f" {result.message}" * bool(len(result.points))
+    return replace(
+        result, message=f"The time limit came before all the rows were fitted.{known}", timed_out=True
+    )
+
+
+def _extend(
+    tall: Tall, found: Result, sample: Problem, levels: Floats | None, context: Context
+) -> Result | None:
+    # Weights are those of the sample's own scaling: 1 at its least noise.
+    weights = np.broadcast_to(1.0, (len(tall.values), 1))
+    if levels is not None and sample.design.noise is not None and np.ndim(tall.noise):
+        weights = sample.design.noise.min() / levels
+    rows = Rows((tall.directions, tall.values, weights, tall.offsets), context, check=True, gaps=True)
+    if (whole := extend(rows, sample, found)) is None:
+        return None
+    noise = found.noise * whole.noise_ratio
+    if (stated := sample.design.stated_noise) is not None:
+        raised = 1.0 if levels is None else float(np.mean(found.noise / stated))
+        noise = raised * (np.asarray(tall.noise, float) if np.ndim(stated) else stated)
+    views, problem = tall.views, None
+    if not is_lazy(tall.directions):
+        views = views or Projections.of(Numbers(tall.directions[:, None]))
+    if views is not None and not is_lazy(tall.values):
+        recorded = Recorded(numbers=Numbers(tall.values[:, :, None]))
+        problem = Problem(design=Design(views=views), recorded=recorded, k=len(whole.points))
+    order = lexicographic_order(whole.points)
+    result = replace(
+        found,
+        points=whole.points[order],
+        stderr=whole.stderr[order],
+        probability=found.probability[order],
+        assignment=whole.assignment[:, order],
+        noise=noise,
+        residual=whole.residual,
+        precise_points=None,
+        views=views,
+        problem=problem,
+    )
+    return recounted(result, whole.unexplained)
 
 
 def _moment_points(tall: Tall, context: Context) -> Floats | None:
@@ -155,7 +219,3 @@ def _moment_points(tall: Tall, context: Context) -> Floats | None:
         scaling.fit.solve(np.nanmean(problem.values[:, :, 0], axis=1) * scaling.weights) * scaling.units
     )
     return np.asarray((whiten @ centred_points(*moments, context)).T + centroid)
-
-
-def _unreached(tall: Tall, message: str) -> Result:
-    return no_points(np.broadcast_to(True, tall.values.shape), tall.directions.shape[1], message)

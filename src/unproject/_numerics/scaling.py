@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import scipy.linalg
 
 from unproject._model.design import Design
 from unproject._model.types import Floats, Ints
@@ -26,11 +28,19 @@ _UNEQUAL_ROWS = 10.0
 class Scaling:
     """Directions with rows weighted to equal noise and columns brought to equal length."""
 
+    certain: bool
+    """Whether the weights are beyond doubt, so that no other scaling competes with this one."""
     weights: Floats
     """Shape (n,)."""
     units: Floats
     """Shape (d,): a point in these coordinates, times this, is in the caller's."""
     fit: LeastSquares
+
+    @cached_property
+    def log_volume(self) -> float:
+        """Of the region in which a point can move for unit noise in the weighted rows."""
+        singular = scipy.linalg.svdvals(self.fit.inverse * self.units[:, None])
+        return float(np.log(np.maximum(singular, 1e-300)).sum())
 
 
 def scale_design(design: Design, by_length: bool) -> Scaling:
@@ -46,7 +56,25 @@ def scale_design(design: Design, by_length: bool) -> Scaling:
     if units.min() > 0.5 and units.max() < 2:
         units = np.ones(design.d)  # Near enough, and it saves a copy.
     scaled = matrix if np.all(units == 1) else matrix * units
-    return Scaling(weights, units, LeastSquares(scaled))
+    return Scaling(not design.derived(rows_are_unequal), weights, units, LeastSquares(scaled))
+
+
+def scalings(design: Design) -> list[Scaling]:
+    """The weightings of the rows that the noise may follow: by length if the units may differ, and plain."""
+    plain = design.derived(scale_design, False)
+    if not design.derived(rows_are_unequal):
+        return [plain]
+    by_length = design.derived(scale_design, True)
+    return [by_length, plain] if by_length.fit.rank == plain.fit.rank else [by_length]
+
+
+def log_jacobian(scaling: Scaling, counts: Ints | int, points: int) -> float:
+    """What makes the log-likelihoods under two scalings comparable, for rows of `counts` values."""
+    return (
+        0.0
+        if scaling.certain
+        else float(np.sum(counts * np.log(scaling.weights)) + points * scaling.log_volume)
+    )
 
 
 def _squares(design: Design) -> Floats:

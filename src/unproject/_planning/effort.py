@@ -19,6 +19,8 @@ _NEARLY_CLEAN = 1e-5
 """A plain fit whose noise is below this share of the spread needs no second opinion."""
 _SECOND_OPINION = 0.06
 """Modelled seconds always spent on independent starts, however quickly the first answer came."""
+_AMPLE = 10
+"""Nor does one with this many rows for each unknown, and the noise that was expected."""
 _COARSE = 0.5
 """Points times noise, over the spread, from which most labels are in doubt."""
 
@@ -79,7 +81,10 @@ def _budget(verdict: Verdict, spent: float) -> float:
     if (found := verdict.posterior) is None or verdict.exhausted or found.best.hopeless:
         return 0.0
     frame, level = found.best.frame, found.best.level
-    if not found.doubtful and (level.noise <= _NEARLY_CLEAN * frame.spread or 1 in (frame.k, frame.fit.rank)):
+    ample = level.vouched and len(found.appraisal.rows) > _AMPLE * frame.d * frame.k
+    if not found.doubtful and (
+        ample or level.noise <= _NEARLY_CLEAN * frame.spread or 1 in (frame.k, frame.fit.rank)
+    ):
         return 0.0
     budget = _SECOND_OPINION + (0 if level.vouched and not found.doubtful else spent)
     # Few rows with most labels in doubt are where rival readings are commonest.

@@ -55,6 +55,17 @@ def check_method(method: Any) -> str:
     return method
 
 
+def with_row_noise(problem: Problem) -> Problem:
+    """The engine for rows weights a row by the geometric mean of its values' noise, and then each value."""
+    if (noise := problem.recorded.noise) is None or suits_lists(problem):
+        return problem
+    logs = np.log(np.where(problem.present, noise[:, :, 0], 1.0)).sum(axis=1)
+    levels = np.exp(
+        np.where(problem.counts, logs / np.maximum(problem.counts, 1), logs.sum() / problem.counts.sum())
+    )
+    return replace(problem, design=problem.design.with_noise(levels), _derived={})
+
+
 def with_evident_k(problem: Problem) -> Problem:
     """Rows of one length whose means fit exactly hold no stray and miss nothing, so k is that length."""
     if (

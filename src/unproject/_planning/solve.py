@@ -12,7 +12,7 @@ from unproject._numerics.blas import serial_blas
 from unproject._planning.advice import what_next
 from unproject._planning.effort import search, seek_rivals
 from unproject._planning.engines import judge, suits_lists
-from unproject._planning.ranking import Planned, plan_problem, shape_of, with_evident_k
+from unproject._planning.ranking import Planned, plan_problem, shape_of, with_evident_k, with_row_noise
 from unproject._planning.schedule import Schedule
 from unproject._result.fields import Status
 from unproject._result.result import Result, no_points
@@ -40,7 +40,7 @@ def _run(problem: Problem, context: Context, method: str, effort: Callable[[Sche
     with serial_blas():
         try:
             context.deadline.check()
-            schedule.problem = problem = with_evident_k(problem)
+            schedule.problem = problem = with_evident_k(with_row_noise(problem))
             planned = plan_problem(problem, method)
             schedule.entries = [pair for pair in planned if not pair[0].refusal]
             if context.start is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,22 +15,37 @@ _BAND = 12
 """How far, beyond their numbers' difference, misses and strays may shift a row's order."""
 
 
-def align(predicted: Floats, values: Floats, scales: Floats, gates: Floats, tails: float) -> Ints:
+def align(
+    predicted: Floats, values: Floats, scales: Floats, gates: Floats, tails: float, widths: Floats | None
+) -> Ints:
     """Shape (n, k): the place of each point's value in its ascending, NaN-padded row, or -1.
 
     It is the cheapest matching that keeps the order. A match costs the negative log of Student's density with
     `tails` degrees of freedom, over its peak; a miss costs its gate, and a stray nothing. `scales` and
-    `gates` have an entry for each prediction.
+    `gates` have an entry for each prediction, and `widths`, if any, scale the noise of each value.
     """
     places = np.full(predicted.shape, -1)
-    arrays = [np.ascontiguousarray(each) for each in (predicted, values, scales, gates)]
-    _align(*arrays, row_order(predicted), float(tails), places)
+    given = (predicted, values, scales, gates, np.ones_like(values) if widths is None else widths)
+    arguments: tuple[Any, ...] = (
+        *map(np.ascontiguousarray, given),
+        row_order(predicted),
+        float(tails),
+        places,
+    )
+    _align(*arguments)
     return places
 
 
 @kernel
 def _align(
-    predicted: Floats, values: Floats, scales: Floats, gates: Floats, order: Ints, tails: float, places: Ints
+    predicted: Floats,
+    values: Floats,
+    scales: Floats,
+    gates: Floats,
+    widths: Floats,
+    order: Ints,
+    tails: float,
+    places: Ints,
 ) -> None:
     n, k = predicted.shape
     # gain[b] is the most that matching saves with the points so far and the first b values.
@@ -45,7 +61,7 @@ def _align(
             j, first = order[i, a], max(a - below, 0)
             diagonal = gain[first]
             for b in range(first, min(a + above + 1, m)):
-                score = (values[i, b] - predicted[i, j]) / scales[i, j]
+                score = (values[i, b] - predicted[i, j]) / (scales[i, j] * widths[i, b])
                 matched = diagonal + gates[i, j] - (tails + 1) / 2 * math.log1p(score * score / tails)
                 diagonal = gain[b + 1]
                 gain[b + 1] = max(matched, diagonal, gain[b])

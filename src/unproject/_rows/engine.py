@@ -18,10 +18,10 @@ from unproject._model.likelihood import SOLVED, same_point_radius
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats
 from unproject._numerics.matching import find_twins
-from unproject._numerics.scaling import rows_are_unequal, scale_design
+from unproject._numerics.scaling import scalings
 from unproject._rows import rivals
-from unproject._rows.faults import looks_faulty, read_faulty
-from unproject._rows.frame import make_frame
+from unproject._rows.faults import read_faulty, read_faulty_instead
+from unproject._rows.frame import make_frames
 from unproject._rows.odds import DECISIVE
 from unproject._rows.reading import Reading, read_plain
 from unproject._rows.seams import is_local
@@ -62,8 +62,8 @@ def weigh(
     """The evidence once a candidate is pooled with any `earlier`; None if its points match too few values."""
     held = None if earlier is None else earlier.state.best
     # Where rows are local, a start that is worse for now may be only a few seams from the answer.
-    ceiling = math.inf if held is None or is_local(held.frame.fit) else held.ceiling
-    if (reading := _read(problem, candidate.points, context.deadline, ceiling)) is None:
+    beside = None if held is None or is_local(held.frame.fit) else held
+    if (reading := _read(problem, candidate.points, context.deadline, beside)) is None:
         return earlier
     origins = frozenset({candidate.origin} - {None})
     if earlier is not None and not _is_better(reading, earlier.state.best):
@@ -79,27 +79,29 @@ def pool(problem: Problem, first: Evidence, second: Evidence) -> Evidence:
     return _restated(problem, first, _merge(first.state, second.state))
 
 
-def _read(
-    problem: Problem, points: Floats, deadline: Deadline, ceiling: float, faults: bool = True
-) -> Reading | None:
-    """The likelier of the plain reading and, if the rows call for one and `faults` allows, a faulty one."""
+def _read(problem: Problem, points: Floats, deadline: Deadline, beside: Reading | None) -> Reading | None:
+    """The likeliest reading near some points; None if there is none that matters `beside` another."""
+    readings: list[Reading | None] = []
     if not problem.complete or len(points) != problem.k:
-        scaling = problem.design.derived(scale_design, problem.design.derived(rows_are_unequal))
-        return read_faulty(problem, scaling, points, None, deadline)
-    frame = problem.derived(make_frame)
-    plain = read_plain(frame, points, deadline, ceiling)
-    if plain is None or not faults or not looks_faulty(plain):
-        return plain
-    # A gross value drags least squares far off, so the candidate may be the better start.
-    values = frame.values + (frame.directions @ frame.centroid + frame.mean_misfit)[:, None]
-    start = min(
-        (plain.points, points),
-        key=lambda each: np.median(
-            np.abs(np.sort(frame.directions @ (each / frame.scaling.units).T) - values)
-        ),
+        readings += [read_faulty(problem, each, points, None, deadline) for each in scalings(problem.design)]
+    for frame in problem.derived(make_frames) if not readings else ():
+        ceiling = beside.ceiling if beside and beside.frame.scaling is frame.scaling else math.inf
+        if (plain := read_plain(frame, points, deadline, ceiling)) is None:
+            break
+        readings += [plain, read_faulty_instead(plain, points)]
+        if plain.clean:
+            break
+    found = [reading for reading in readings if reading is not None]
+    return (
+        found[0] if len(found) == 1 else max(found, key=lambda reading: reading.log_likelihood, default=None)
     )
-    faulty = read_faulty(problem, frame.scaling, start, plain, deadline)
-    return faulty if faulty is not None and faulty.log_likelihood > plain.log_likelihood else plain
+
+
+def _read_rival(problem: Problem, points: Floats, best: Reading) -> Reading | None:
+    """A rival is read under a looser model only if the best reading needed one."""
+    if best.seen is None:
+        return read_plain(best.frame, points, best.deadline, best.ceiling)
+    return _read(problem, points, best.deadline, best)
 
 
 def _climb(
@@ -110,8 +112,7 @@ def _climb(
     for _ in range(_MOST_HANDOVERS):
         found = Posterior(reading, appraise(reading, candidate), origins)
         for start in _rival_starts(found):
-            rival = _read(problem, start, reading.deadline, reading.ceiling, faults=reading.seen is not None)
-            if rival is None:
+            if (rival := _read_rival(problem, start, reading)) is None:
                 continue
             if _is_better(rival, reading) and _lacks(reading, rival).any():
                 passed += [reading, *found.rivals]
@@ -184,7 +185,7 @@ def _weight(found: Posterior, rival: Reading) -> float:
         apart = np.sum((np.sort(best.fit.predicted) - np.sort(rival.fit.predicted)) ** 2)
         variance = min(apart / best.level.noise**2, 2 * moved * min(fit.rank, fit.spare)) + 1e-9
         chance = math.exp(min(-appraisal.log_odds, DECISIVE)) + appraisal.total
-        lead = min(lead, lead**2 / (2 * variance) + math.log1p(chance / _TWINS))
+        lead = min(lead, float(lead**2 / (2 * variance) + math.log1p(chance / _TWINS)))
     return math.exp(min(-lead, DECISIVE))
 
 

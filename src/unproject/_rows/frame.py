@@ -6,14 +6,13 @@ import math
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
 from unproject._model.numbers import Numbers
 from unproject._model.problem import Problem, Shape
 from unproject._model.types import Floats, Ints
 from unproject._numerics.chance import f_quantile
 from unproject._numerics.least_squares import EPSILON
-from unproject._numerics.scaling import Scaling, distinct_rows, rows_are_unequal, scale_design
+from unproject._numerics.scaling import Scaling, distinct_rows, log_jacobian, scalings
 from unproject._rows.level import Sample, infer_level, stated_sample
 
 CLEAN = 16.0
@@ -138,21 +137,20 @@ class Frame:
 
 def make_frame(problem: Problem) -> Frame:
     """The frame of a complete problem. Ask for it as `problem.derived(make_frame)`."""
-    design = problem.design
-    plain = Frame(problem, design.derived(scale_design, False))
-    if not design.derived(rows_are_unequal):
-        return plain
-    scaled = Frame(problem, design.derived(scale_design, True))
-    if plain.noise_dof < 3 or scaled.fit.rank != plain.fit.rank or scaled.clean:
-        return scaled
-    return min(plain, scaled, key=_noise_model_cost)
+    return problem.derived(make_frames)[0]
 
 
-def _noise_model_cost(frame: Frame) -> float:
+def make_frames(problem: Problem) -> list[Frame]:
+    """A frame for each weighting of the rows that is possible, the likeliest first."""
+    frames = [Frame(problem, scaling) for scaling in scalings(problem.design)]
+    if len(frames) == 1 or frames[-1].noise_dof < 3:
+        return frames
+    return frames[:1] if frames[0].clean else sorted(frames, key=_cost_of_means)
+
+
+def _cost_of_means(frame: Frame) -> float:
     """Minus the restricted log-likelihood of the row means under this frame's weights."""
-    singular = scipy.linalg.svdvals(frame.fit.inverse * frame.scaling.units[:, None])
-    volume = np.log(np.maximum(singular, 1e-300)).sum() + np.log(frame.scaling.weights).sum()
-    return float(frame.noise_dof * math.log(frame.noise) - volume)
+    return frame.noise_dof * math.log(frame.noise) - log_jacobian(frame.scaling, 1, 1)
 
 
 def _rms(array: Floats) -> float:

@@ -12,6 +12,7 @@ import scipy.special
 from unproject._model.context import Deadline
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.chance import ODDS, expected_evidence
+from unproject._numerics.scaling import log_jacobian
 from unproject._rows.alternation import alternate, ranks
 from unproject._rows.errors import unit_variances
 from unproject._rows.frame import CLEAN, Frame
@@ -63,11 +64,15 @@ class Reading:
         """Of the values, summed over labellings, with the points and the level integrated out."""
         frame, noise = self.frame, self.level.noise
         dof = frame.fit.spare * (frame.k - 1)
+        free = frame.k - (not frame.noise_dof)
+        jacobian = log_jacobian(frame.scaling, free, free)
         if self.clean:  # Rounding errors tell no fit from another.
-            return -(dof + frame.noise_dof) * math.log(frame.rounding)
+            return jacobian - (dof + frame.noise_dof) * math.log(frame.rounding)
         matchings = posterior(self.fit.predicted, frame.values, noise**2, self.deadline).log_weight.sum()
-        hints = log_likelihood(frame.hints) - log_likelihood(frame.hints[bool(frame.noise_dof) :])
-        return float(matchings) - dof * math.log(noise * math.sqrt(2 * math.pi)) - self.level.price + hints
+        means = log_likelihood(frame.hints) - log_likelihood(frame.hints[bool(frame.noise_dof) :])
+        within = float(matchings) - dof * math.log(noise * math.sqrt(2 * math.pi)) - self.level.price
+        # With one point the means are the residuals, and the level's price is already theirs.
+        return jacobian + means + (within if dof else 0.0)
 
     def odds(self, rows: Ints) -> float:
         """The log odds, from the given rows, against the readings that fit by chance."""

@@ -79,7 +79,7 @@ def _contract(weights: Floats) -> tuple[Ints, Floats, Ints, Ints]:
     for step in range(n - 1):
         # A group's record goes out of date when its partner merges, and is renewed once it comes up.
         while True:
-            a = strength.argmax()
+            a = int(strength.argmax())
             b, recorded = partner[a], strength[a]
             if sizes[b] and abs(weights[a, b]) >= recorded:
                 break

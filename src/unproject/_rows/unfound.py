@@ -21,8 +21,8 @@ from unproject._numerics.chance import ODDS, labellings
 from unproject._numerics.matching import nearest
 from unproject._numerics.scaling import unrepeated_rows
 from unproject._rows import rivals
-from unproject._rows.faults import HARMLESS
 from unproject._rows.grid import grid_noise
+from unproject._rows.law import HARMLESS
 from unproject._rows.odds import DECISIVE, log_odds
 from unproject._rows.precision import Sharpened, disagrees, sharpen
 from unproject._rows.reading import Reading

@@ -58,7 +58,7 @@ def hold_to(result: Result, points: Floats) -> Result:
 
 def recounted(result: Result, unexplained: Bools) -> Result:
     """The result with other values unexplained, and a message that agrees."""
-    message, left = result.message, np.count_nonzero(unexplained)
+    message, left = result.message, int(np.count_nonzero(unexplained))
     if result.status == Status.SOLVED:
         message = " ".join([solved_message(left), message.partition(". ")[2]]).strip()
     return replace(result, unexplained=Unexplained(unexplained), message=message)
