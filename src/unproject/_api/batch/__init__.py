@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from unproject._api.batch.blocks import Job, cut_blocks, learn_prior, solve_block, unshared
+from unproject._api.batch.geometry import learn_geometry
 from unproject._api.batch.workers import share_out
 from unproject._model.context import Progress, make_context
 from unproject._model.design import make_design
@@ -30,6 +31,7 @@ def recover_many(
     k: int | str | None = None,
     noise: Any = None,
     bounds: Any = None,
+    refine: Any = False,
     method: str = "auto",
     time_limit: float | None = 60,
     rng: Any = 0,
@@ -46,6 +48,8 @@ def recover_many(
     ----------
     events : iterable
         Each entry is what `recover` takes as `values`.
+    refine : bool or names of parts
+        As for `recover`. One geometry is learnt from the first events, and serves them all.
     time_limit : float or None
         Seconds for each event.
     n_jobs : int or None
@@ -63,7 +67,15 @@ def recover_many(
     total, rest = len(events) if isinstance(events, Sized) else None, unshared(events)
     sample = list(islice(rest, SAMPLE_EVENTS))
     job = prepare(
-        directions, sample, k=k, noise=noise, bounds=bounds, method=method, time_limit=time_limit, rng=rng
+        directions,
+        sample,
+        k=k,
+        noise=noise,
+        bounds=bounds,
+        refine=refine,
+        method=method,
+        time_limit=time_limit,
+        rng=rng,
     )
     return list(run(job, chain(sample, rest), n_jobs=n_jobs, client=client, progress=progress, total=total))
 
@@ -75,6 +87,7 @@ def prepare(
     k: int | str | None = None,
     noise: Any = None,
     bounds: Any = None,
+    refine: Any = False,
     method: str = "auto",
     time_limit: float | None = 60,
     rng: Any = 0,
@@ -85,6 +98,8 @@ def prepare(
     if k is not None:
         read_k(k)
     job = Job(design, k, method, context.deadline.seconds, int(context.rng.integers(2**63)))
+    if refine is not False:
+        job = replace(job, design=learn_geometry(job, sample, refine))
     return replace(job, prior=learn_prior(job, sample))
 
 

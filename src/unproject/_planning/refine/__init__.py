@@ -177,7 +177,7 @@ def _starts(given: Geometry, values: Floats, reach: float, context: Context) -> 
         yield Start(given), True
         return
     few = d <= _MOST_VOTING * r
-    centred = None if isinstance(views, TiltSeries) else centre_rows(given, values)
+    centred = centre_rows(given, values)
     if centred:
         yield centred, not few
     found = None
@@ -203,7 +203,7 @@ def _alternate(
         bounds, charge = None if adrift else design.bounds, None if pooled else doubt
         trial = replace(design, views=geometry.views, bounds=bounds, doubt=charge, _derived={})
         results = solve(trial, start.unplaced or (), context)
-        timed_out = any(result.timed_out for result in results)
+        timed_out = all(result.timed_out for result in results)
         if timed_out and outcome is not None:
             return outcome._replace(results=[replace(each, timed_out=True) for each in outcome.results])
         outcome = _Outcome(results, doubt, *_matches(trial, events, results, start.unplaced is not None))

@@ -28,7 +28,7 @@ _MOST_TRIALS = 5000
 _FIRST_VALUES = 1500
 """Values of the first view that are followed. They outvote the wrong pairs at 5,000 points an image."""
 _BEYOND_CHANCE = 7.0
-_FINEST = 1e-7
+_FINEST, _EMPTY = 1e-7, 0.003
 _FIRST_VIEWS = 2
 """Views tried as the first, and as the next to each, in case one sees nothing that the others do."""
 _NARROWER = 0.25
@@ -54,14 +54,16 @@ class _Peak(NamedTuple):
 
 def centre_rows(geometry: Geometry, values: Floats) -> Start | None:
     """If every view sees every point, its mean is the centroid's value. `values` is (events, n, m, r)."""
-    counts = np.isfinite(values[..., 0]).sum(axis=2)
+    counts, views = np.isfinite(values[..., 0]).sum(axis=2), geometry.views
     whole = (counts == counts[:, :1]).all(axis=1) & counts.all(axis=1)
-    if not geometry.views.linear or 2 * whole.sum() < np.count_nonzero(counts.any(axis=1)) or not whole.any():
+    if "offsets" not in geometry.parts or 2 * whole.sum() <= counts.all(axis=1).sum():
         return None
-    means = np.nanmean(values[whole], axis=2).transpose(1, 0, 2)
-    links = Links(np.zeros((means.shape[1], geometry.views.shape[2])), means, np.ones_like(means))
-    moved = adjust(geometry.fitting(["offsets", "shift"] if means.shape[1] == 1 else geometry.parts), links)
-    return Start(replace(moved.geometry, parts=geometry.parts))
+    means, (n, r, d) = np.nanmean(values[whole], axis=2), views.shape
+    gaps = (means - views.predict(np.zeros((1, d)))[:, 0]).reshape(len(means), n * r).T
+    # The least offsets that fit: none of them is a shift of the whole scene.
+    directions = views.numbers.floats.reshape(n * r, d)
+    offsets = np.median(gaps - directions @ np.linalg.lstsq(directions, gaps)[0], axis=1)
+    return Start(geometry.moved({"offsets": offsets.reshape(n, r)}))
 
 
 def vote_views(geometry: Geometry, values: Floats, context: Context) -> Start | None:
@@ -234,7 +236,9 @@ def _find_sheet(misfit: Floats, effects: Floats, gate: float) -> tuple[Ints, flo
     shapes = varying @ axes[:, sizes > _FINEST * gate] / sizes[sizes > _FINEST * gate]
     sizes = sizes[sizes > _FINEST * gate]
     best, width = _Peak(0.0, 0.0, sizes, misfit[0]), gate / 8
-    while width > _FINEST * gate:
+    span, before = np.prod(np.ptp(misfit, axis=0)), 0.0
+    # Finer cells than those that chance leaves empty show no more.
+    while width > _FINEST * gate and len(misfit) * width ** misfit.shape[1] > _EMPTY * span:
         reach = np.floor(2 * sizes / width + 0.5)
         trials = np.prod(2 * reach + 1)
         if trials > min(_MOST_WORK / len(misfit), _MOST_TRIALS) or (
@@ -244,8 +248,10 @@ def _find_sheet(misfit: Floats, effects: Floats, gate: float) -> tuple[Ints, flo
         grid = np.array(list(product(*(np.arange(-each, each + 1) for each in reach)))) * width
         peak = _highest(misfit, shapes, grid, width)
         cells = trials * (2 * gate / width) ** misfit.shape[1]
-        best = max(best, peak._replace(score=peak.score - np.log(cells)), key=lambda each: each.score)
-        width /= 2
+        # The finest peak counts, since at a coarse scale the wrong pairs form one too.
+        if (score := peak.score - np.log(cells)) > max(before, _BEYOND_CHANCE):
+            best = peak._replace(score=score)
+        width, before = width / 2, score
     if best.score <= _BEYOND_CHANCE:
         return None
     best = _sharpen(misfit, shapes, sizes, best)
@@ -275,7 +281,7 @@ def _highest(misfit: Floats, shapes: Floats, grid: Floats, width: float) -> _Pea
     """The box, two cells wide, that stands highest above those beside it, over a grid of slopes."""
     count, q = misfit.shape
     side = int(np.ptp(misfit, axis=0).max() / width) + 16
-    size = min(side**q, 16 * count + 1)  # Beyond that, cells share counters.
+    size = min(side**q, int(np.clip(16 * count, 2**13, 2**20)) + 1)  # Beyond that, cells share counters.
     strides = [pow(side, axis, size) for axis in range(q)]
     background = count / max(side - 16, 1) ** q * 2**q
     scaled, best = np.moveaxis(shapes, 2, 0).reshape(shapes.shape[2], count * q) / width, (-1.0, grid[0], 0)
@@ -285,7 +291,7 @@ def _highest(misfit: Floats, shapes: Floats, grid: Floats, width: float) -> _Pea
         cells = (lifted - slopes @ scaled).astype(np.int64).reshape(len(slopes), count, q) % size
         return cells[:, :, 0] if q == 1 else cells @ strides % size
 
-    for slopes in np.array_split(grid, min(1 + len(grid) * count // 200_000, len(grid))):
+    for slopes in np.array_split(grid, min(1 + len(grid) * max(count, size) // 200_000, len(grid))):
         places = keys(slopes) + size * np.arange(len(slopes))[:, None]
         boxes = np.bincount(places.ravel(), minlength=size * len(slopes)).reshape(-1, size)
         for stride in strides:
