@@ -10,6 +10,7 @@ import unproject
 from unproject.solvers import METHODS
 
 SHAPES = {"lattice": (12, 3, 14), "join": (4, 6, 5), "search": (2, 5, 5), "auto": (12, 3, 13)}
+SHAPES["guided-lattice"] = (40, 3, 54)
 
 
 def case(method, seed=0):

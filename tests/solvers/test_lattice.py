@@ -74,10 +74,10 @@ def test_reduction_keeps_the_lattice_and_meets_the_lovasz_condition(rank, seed, 
         [np.random.default_rng(seed).integers(2**24, size=rank), np.eye(rank, dtype=np.int64)]
     )
     basis, slots, triangle = original.copy(), np.arange(rank), triangle_of(original)
-    lll(triangle, basis, slots, 0, rank, 0, rank, 0.99, 10**6)
+    lll(triangle, basis, slots, 0, rank, 0.99, 10**6)
     if block > 2:
-        bkz(triangle, basis, slots, 0, rank, 0, rank - 1, block, 10**6)
-        lll(triangle, basis, slots, 0, rank, 0, rank, 0.99, 10**6)
+        bkz(triangle, basis, slots, 0, rank - 1, block, 10**6)
+        lll(triangle, basis, slots, 0, rank, 0.99, 10**6)
     assert flint.fmpz_mat(basis.tolist()).hnf() == flint.fmpz_mat(original.tolist()).hnf()
     fresh = triangle_of(basis[slots])
     lengths = np.diag(fresh) ** 2
@@ -102,7 +102,7 @@ def test_reduction_stays_exact_where_float64_would_overflow():
     basis = np.array([first, first * (2**30 + 7) + [1, 1]])
     determinant = flint.fmpz_mat(basis.tolist()).det()
     triangle = np.array([[2.0**31, 0], [2.0**31 * (2**30 + 7), 1.0]])
-    lll(triangle, basis, np.arange(2), 0, 2, 0, 2, 0.99, 1)
+    lll(triangle, basis, np.arange(2), 0, 2, 0.99, 1)
     assert basis[1].tolist() == [1, 1]
     assert flint.fmpz_mat(basis.tolist()).det() == determinant
 

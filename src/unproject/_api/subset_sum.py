@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from unproject._model.numbers import Numbers, as_numbers
 from unproject._model.types import Bools, Objects
 from unproject._numerics.blas import serial_blas
 from unproject._numerics.chance import ODDS
-from unproject._numerics.knapsack import MOST_RANK, Knapsack
+from unproject._numerics.knapsack import BLOCK_SIZES, MOST_RANK, Knapsack
 from unproject._result.result import RecoveryError
 
 _MOST_LISTED = 32
@@ -102,7 +103,7 @@ def _reduce(integers: Objects, goal: int, slack: int, deadline: Deadline) -> Ite
     generators = np.vstack([2 * np.eye(n, n + 1, dtype=np.int64), -np.ones(n + 1, dtype=np.int64)])
     lattice = Knapsack(generators, np.append(integers, [-goal]).reshape(-1, 1), math.sqrt(n + 1))
     floor = slack.bit_length() - 3 if slack else -6
-    for _ in lattice.search(floor):
+    for _ in chain(lattice.feed(floor), *map(lattice.improve, BLOCK_SIZES)):
         deadline.check()
         for vector in lattice.solutions(floor, n):
             if np.all(np.abs(vector) == 1):

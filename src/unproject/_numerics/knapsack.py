@@ -1,111 +1,149 @@
 """Finds short lattice vectors that satisfy linear equations known to many bits.
 
 Weighting the equations all at once, as Lagarias and Odlyzko do, makes a basis of long integers. Here their
-bits are fed in gradually, so the basis stays small enough to steer in float64. Each basis vector carries
+bits are fed in gradually, so the basis stays small enough to steer in floats. Each basis vector carries
 what it leaves of the equations at the current weight; the leading bits have cancelled, so that is small too,
 and feeding it takes only the next digits of the equations. No long integer enters a reduction.
+
+A large basis is reduced in windows that shift from pass to pass, as in BLASter (Ducas, Pulles and Stevens).
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Generator, Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.sparse import csr_array
 
-from unproject._model.types import Bools, Floats, Ints, Objects
-from unproject._numerics.reduction import bkz, lll, size_reduce
+from unproject._model.types import Floats, Ints, Objects
+from unproject._numerics.orthogonal import combine, coordinates, precise_coordinates, seysen
+from unproject._numerics.reduction import bkz, lll, nearest_plane
 
-MOST_RANK = 420
-"""Past this, a reduced basis is too ill-conditioned for float64 to steer."""
+MOST_RANK = 800
+"""Past this, the entries of a reduced basis outgrow 64-bit integers."""
 BLOCK_SIZES = (10, 16, 20, 24, 28, 31, 34, 37, 40, 43, 46)
 _GUARD = 4
-"""Bits kept below the current weight, so that truncating the equations adds nothing to a vector's length."""
-_WHOLE, _WINDOW = 160, 80
-"""Up to the first rank, one triangle stays accurate through a round. Larger bases go by windows."""
-_LOOSE, _STEADY, _FIRM, _TIGHT = 0.6, 0.85, 0.95, 0.99
-"""Lovász's constant: for early rounds; for those at a large rank, where a steep basis costs accuracy; for
-rounds near the answer; and for the last bits, which nothing can make up for."""
-_GROWTH = 0.06
-"""Bits of accuracy that a factorisation loses for each vector of a reduced basis."""
+"""Bits kept below a unit of length, so that truncating the equations adds nothing to a vector's length."""
+_WINDOW = 160
+"""Vectors whose triangle stays accurate in float64 while they are reduced."""
+_LOOSE, _FIRM, _TIGHT = 0.6, 0.95, 0.99
+"""Lovász's constant: for early rounds; for later ones, and all at a large rank, where a steep basis costs
+accuracy; and for the last bits, which nothing can make up for."""
+_FLOAT_RANGE = 37
+"""Bits between the largest entry and the least Gram-Schmidt length that a float64 factorisation can span."""
+_FLUX = 12
+"""Bits of volume that one pass carries across the edge of a window without steepening the basis much."""
+_LEAST_STEP = 6
+"""With room for fewer bits than this, the basis is flattened by BKZ before it is fed."""
 _MOST_PASSES = 100
+_MOST_TOURS = 8
 _MOST_SWAPS = 200_000
 _MOST_NODES = 3_000_000
 _NODE_SECONDS = 1.4e-8
+
+
+def slope(block: int) -> float:
+    """Bits by which the last Gram-Schmidt length falls short of the mean, for each vector of the basis.
+
+    Measured on ranks 30 to 240, for LLL (block 2) and for our BKZ.
+    """
+    return 0.0341 - 0.00038 * block if block <= 20 else 0.0305 - 0.0002 * block
 
 
 def bits_needed(rank: int, log_volume: float, length: float, block: int = 2) -> float:
     """The bits, over all equations, at which a vector of this length appears about half the time.
 
     It must be shorter than chance vectors, and undercut the last Gram-Schmidt length of a reduced basis.
-    `log_volume` is the log2 of the lattice's determinant before any equation. The slopes were measured on
-    ranks 30 to 240, for LLL (block 2) and for our BKZ.
+    `log_volume` is the log2 of the lattice's determinant before any equation.
     """
-    slope = 0.0341 - 0.00038 * block if block <= 20 else 0.0305 - 0.0002 * block
     chance = math.log2(2 * math.pi * math.e) / 2
-    return rank * (math.log2(length / math.sqrt(rank)) + max(0.7 + slope * rank, chance)) - log_volume
+    return rank * (math.log2(length / math.sqrt(rank)) + max(0.7 + slope(block) * rank, chance)) - log_volume
 
 
 def feeding_seconds(rank: int, bits: float) -> float:
     """The time to feed this many bits in all."""
+    if rank > _WINDOW:
+        return 1.25 * bits / _FLUX * _pass_seconds(rank, precise=rank > 520)
     return 2e-4 + bits * (4e-6 + 1.2e-7 * rank + 1.5e-9 * rank**2 + 3e-11 * rank**3)
 
 
-def tour_seconds(rank: int, block: int) -> float:
-    return rank * (3e-7 * rank + 2.5e-8 * 2 ** (block / 2.6)) + 2e-4
+def _pass_seconds(rank: int, precise: bool) -> float:
+    return 3e-5 + (7e-8 * rank**2 if rank > _WINDOW else 2e-10 * rank**3) + precise * 2e-10 * rank**3
+
+
+def bkz_seconds(rank: int, largest_block: int) -> float:
+    """The time for about four tours with each block size up to this one."""
+    blocks = [block for block in BLOCK_SIZES if block <= largest_block]
+    return sum(4 * (rank * (3e-7 * rank + 2.5e-8 * 2 ** (block / 2.6)) + 2e-4) for block in blocks)
 
 
 class Knapsack:
     """A lattice, and equations whose weight grows as the search goes on.
 
+    Methods that do much work yield its modelled seconds piece by piece; the basis is worth a look after each.
+
     Parameters
     ----------
-    generators : (rank, dimension) small integers, a vector a row
-    equations : (rank, m) Python integers, what each generator leaves of each equation
+    generators : (rank, dimension), a vector a row, with entries of order one
+    equations : (rank + targets, m) Python integers
+        What each generator leaves of each equation. Further rows are targets for `nearest`.
     length : the length of the vectors sought
     """
 
-    def __init__(self, generators: Ints, equations: Objects, length: float) -> None:
+    def __init__(self, generators: Ints | Floats, equations: Objects, length: float) -> None:
         self.generators, self.length = generators.astype(np.float64), length
-        self.rank, self.m = equations.shape
+        self.rank, self.m = len(generators), equations.shape[1]
         self._equations = equations
-        self._shape = np.linalg.cholesky(self.generators @ self.generators.T)
+        self._windowed = self.rank > _WINDOW
+        shape = np.rint(np.ldexp(np.linalg.cholesky(self.generators @ self.generators.T), _GUARD))
+        self._shape: Any = csr_array(shape.astype(np.int64)) if self._windowed else shape
+        """The generators in `rank` coordinates. Rounding them barely changes a length."""
         self.shift: int = max(equations.max(), -equations.min()).bit_length()
         """A residual of 2**shift now counts as one unit of length."""
-        self._basis = _aligned(
-            np.hstack([self._digits(self.shift).astype(np.int64), np.eye(self.rank, dtype=np.int64)])
+        self._digits = self._digits_at(self.shift)
+        self._rows = _aligned(
+            np.hstack([self._digits.astype(np.int64), np.eye(len(equations), self.rank, dtype=np.int64)])
         )
         """A row a vector: its m residuals, then its coefficients on the generators, then padding."""
+        self._basis = self._rows[: self.rank]
         self._coefficients = np.s_[:, self.m : self.m + self.rank]
-        self._step = 33 if self.rank <= 100 else 20 if self.rank <= 130 else 16 if self.rank <= _WHOLE else 22
+        self._step = _FLUX if self._windowed else 33 if self.rank <= 100 else 20 if self.rank <= 130 else 16
         self._passes, self._early = 0, True
-        self.profile: Floats = np.log2(np.diag(self._shape))
+        self.profile: Floats = np.log2(np.diag(shape)) - _GUARD
         """The log2 of the Gram-Schmidt lengths."""
 
-    def search(self, floor: int, largest_block: int = BLOCK_SIZES[-1]) -> Iterator[float]:
-        """Feed bits until a residual of 2**floor counts as one unit, then reduce harder.
-
-        Yields the modelled seconds of each piece of work; the basis is worth a look after each.
-        """
-        wanted = bits_needed(self.rank, 0, self.length)
-        loose = _LOOSE if self.rank <= _WHOLE else _STEADY
-        while self.can_feed(floor):
-            missing = min(wanted - self.profile.sum(), (self.shift - floor) * self.m)
-            step = min(max(3 * self._step // self.m, 1), self._step, self.shift - floor, self._headroom())
+    def feed(self, floor: int, volume: float = math.inf) -> Iterator[float]:
+        """Feed bits and reduce, until `shift` comes down to `floor` or `profile` sums to `volume`."""
+        wanted = min(bits_needed(self.rank, 0, self.length), volume)
+        while self.can_feed(floor) and (room := min(volume - self.profile.sum(), 1e9)) > 0:
+            for block in BLOCK_SIZES[:4]:
+                yield from self._pass(_TIGHT, block) if self._headroom() < _LEAST_STEP else ()
+            left = min(self.shift - floor, math.ceil(room / self.m))
+            missing = min(wanted - self.profile.sum(), left * self.m)
+            step = min(max(3 * self._step // self.m, 1), self._step, left, self._headroom())
             self._early = missing > max(step * self.m, 0.15 * self.rank)
-            delta = loose if self._early else _FIRM if self.shift - floor > 2 * step else _TIGHT
+            delta = _FIRM if left > 2 * step else _TIGHT
+            delta = _LOOSE if self._early and not self._windowed else delta
             if step < 1 or not (yield from self._round(step, delta)):
                 return
-        for block in BLOCK_SIZES:
-            for _ in range(8 if block <= min(self.rank + 9, largest_block) and not self._exhausted() else 0):
-                before = self._potential()
-                yield from self._tour(min(block, self.rank))
-                if self._potential() > before - 2e-4 * self.rank**2:
-                    break
+
+    def rewind(self, volume: float) -> Iterator[float]:
+        """Take bits back until `profile` sums to just over `volume`, in case the last ones were noise."""
+        while (excess := int((self.profile.sum() - volume) / self.m)) > 0:
+            if not (yield from self._round(-min(excess, self._step // self.m + 1), _TIGHT)):
+                return
+
+    def improve(self, block: int) -> Iterator[float]:
+        """BKZ tours for as long as they flatten the basis."""
+        for _ in range(_MOST_TOURS if block <= self.rank + 9 and not self._exhausted() else 0):
+            before = self._potential()
+            for _ in range(1 + self._windowed):
+                yield from self._pass(_TIGHT, min(block, self.rank))
+            if self._potential() > before - 2e-4 * self.rank**2:
+                return
 
     def can_feed(self, floor: int) -> bool:
         return self.shift > floor and not self._exhausted()
@@ -115,13 +153,35 @@ class Knapsack:
         if self._early and not self._exhausted():
             return self.generators[:0]
         step = min(self.shift - floor, 12, max(self._headroom(), 0))
-        residuals = np.ldexp(self._fed(step).astype(np.float64), -_GUARD)
+        residuals = np.ldexp(self._fed(step)[0][: self.rank].astype(np.float64), -_GUARD)
         misses = np.einsum("ij,ij->i", residuals, residuals)
         near = np.flatnonzero(misses < (8 * self.length) ** 2)
         vectors = self._basis[self._coefficients][near] @ self.generators
         squares = np.einsum("ij,ij->i", vectors, vectors)
-        plausible: Bools = misses[near] < 30 * (self.m + 4) * squares / self.rank
+        plausible = misses[near] < 30 * (self.m + 4) * squares / self.rank
         return np.asarray(vectors[plausible][np.argsort(squares[plausible], kind="stable")[:most]])
+
+    def short_vectors(self, most: int) -> Floats:
+        """Basis vectors, shortest first, as short as sums of a few of those sought, whatever bits follow."""
+        if self._early and not self._exhausted():
+            return self.generators[:0]
+        squares = np.square(self._vectors(self._basis) * 2.0**-_GUARD).sum(axis=1)
+        near = np.argsort(squares, kind="stable")[
+            : min(np.count_nonzero(squares < (2 * self.length) ** 2), most)
+        ]
+        return np.asarray(self._basis[self._coefficients][near] @ self.generators)
+
+    def nearest(self, centre: Floats) -> tuple[Floats, Floats, Ints]:
+        """What a search for lattice points near sums of targets needs.
+
+        Returns the basis's triangle, the targets along the same axes, and the coefficients of both on the
+        generators. The first target is taken relative to the point with coefficients `centre`.
+        """
+        self._reduce_targets()
+        vectors = self._vectors(self._rows)
+        vectors[self.rank, self.m :] -= np.rint(centre @ self._shape).astype(vectors.dtype)
+        found = self._coordinates(vectors)
+        return found[: self.rank], found[self.rank :], self._rows[self._coefficients]
 
     def _exhausted(self) -> bool:
         """Whether the basis ends in vectors so long that every short one has appeared before them."""
@@ -130,95 +190,131 @@ class Knapsack:
         first = int(long.argmax())
         return bool(long[first:].all() and (first == 0 or self.profile[first] > self.profile[first - 1] + 2))
 
-    def _digits(self, shift: int) -> Objects:
+    def _digits_at(self, shift: int) -> Objects:
         """The equations, rounded to multiples of 2**(shift - _GUARD)."""
         drop = shift - _GUARD
         return (self._equations + (1 << drop - 1)) >> drop if drop > 0 else self._equations << -drop
 
-    def _fed(self, step: int) -> Ints:
-        digits = (self._digits(self.shift - step) - (self._digits(self.shift) << step)).astype(np.int64)
-        return np.asarray((self._basis[:, : self.m] << step) + self._basis[self._coefficients] @ digits)
-
-    def _largest(self, part: Any = ...) -> int:
-        return int(np.abs(self._basis[part]).max()).bit_length()
+    def _fed(self, step: int) -> tuple[Ints, Objects]:
+        """The residuals and the digits after `step` more bits, or fewer if it is negative."""
+        digits, up, down = self._digits_at(self.shift - step), max(step, 0), max(-step, 0)
+        new = ((digits << down) - (self._digits << up) if down else digits - (self._digits << up)).astype(
+            np.int64
+        )
+        residuals = (self._rows[:, : self.m] << up) + self._rows[self._coefficients] @ new[: self.rank]
+        residuals[self.rank :] += new[self.rank :]
+        return residuals >> down, digits
 
     def _headroom(self) -> int:
         """The bits that can be fed before a residual could overflow int64."""
-        return 60 - _GUARD - self._largest() - self.rank.bit_length() // 2
+        return 61 - _length(self._rows) - self.rank.bit_length() // 3
 
     def _potential(self) -> float:
         return float(self.profile @ np.arange(self.rank, 0, -1))
 
-    def _triangle(self) -> Floats:
-        """A fresh factorisation. The heavy columns go first, which keeps Householder's method accurate."""
-        floats = np.empty((self.rank, self.m + self.rank))
-        floats[:, : self.m] = self._basis[:, : self.m] * 2.0**-_GUARD
-        floats[:, self.m :] = self._basis[self._coefficients] @ self._shape
-        factorise = lapack.dgeqrf if self.rank <= 128 else partial(lapack.dgeqrt, 32)  # The faster, measured.
-        return _aligned(np.tril(factorise(floats.T, overwrite_a=True)[0][: self.rank].T))
+    def _vectors(self, rows: Ints) -> Any:
+        """Rows as vectors, in units of 2**-_GUARD."""
+        return np.hstack([rows[:, : self.m], rows[self._coefficients] @ self._shape])
 
-    def _reduced_triangle(self) -> Floats:
-        """Size-reduce across windows. Long vectors factorise only roughly, so that may need repeating."""
-        for repeat in range(4):
-            rough = self._largest(self._coefficients) - self.profile.min() + _GROWTH * self.rank > 42
-            triangle = self._triangle()
-            size_reduce(triangle, self._basis, np.arange(self.rank), 0, 1, self.rank)
-            if not rough or (repeat and self._largest(self._coefficients) <= self.profile.max() + 3):
-                break
-        return triangle
+    def _precise(self) -> bool:
+        return self._windowed and _length(self._rows[self._coefficients]) - self.profile.min() > _FLOAT_RANGE
 
-    def _adopt(self, triangle: Floats, slots: Ints) -> None:
-        self._basis[:] = self._basis[slots]
-        self.profile = np.log2(np.abs(np.diag(triangle)) + 1e-300)
+    def _coordinates(self, vectors: Any) -> Floats:
+        if self._precise():
+            return precise_coordinates(vectors, self.rank) * 2.0**-_GUARD
+        return coordinates(vectors * 2.0**-_GUARD, self.rank)
+
+    def _reduce_targets(self) -> None:
+        found = self._coordinates(self._vectors(self._rows))
+        times = nearest_plane(found[: self.rank], found[self.rank :])
+        self._rows[self.rank :] -= combine(times, self._basis)
 
     def _round(self, step: int, delta: float) -> Generator[float, None, bool]:
-        """Feed `step` bits and reduce. If float64 loses its way, go back and feed less at a time."""
-        saved = self._basis.copy(), self.profile
-        volume = self.profile.sum() + step * self.m
-        self._basis[:, : self.m], self.shift = self._fed(step), self.shift - step
-        for _ in range(_MOST_PASSES):
-            swaps = self._pass(delta)
+        """Feed `step` bits and reduce. If the floats lose their way, go back and feed less at a time."""
+        saved = self._rows.copy(), self.profile, self._digits
+        self._rows[:, : self.m], self._digits = self._fed(step)
+        self.shift -= step
+        for done in range(1, _MOST_PASSES):
+            swaps = yield from self._pass(delta)
             # An inaccurate triangle only steers badly, and the next is fresh. An overflow cannot be mended.
-            if self._largest() > 61 or not np.isfinite(self.profile).all():
-                self._basis[:], self.profile = saved
+            if _length(self._basis) > 61 or not np.isfinite(self.profile).all():
+                self._rows[:], self.profile, self._digits = saved
                 self.shift, self._step = self.shift + step, self._step * 2 // 3
                 return self._step > 1
-            yield swaps * (5e-8 + 1.2e-9 * self.rank) + 3e-5 + 2e-10 * self.rank**3
-            quiet = self._passes % 2 == 0 and swaps < (12 if self._early else 1) * self.rank
-            if self.profile.sum() < volume + 1 and (quiet if self.rank > _WHOLE else swaps < _MOST_SWAPS):
+            if not self._windowed:
+                if self.profile.sum() < saved[1].sum() + max(step, 0) * self.m + 1:
+                    break
+            elif done * _FLUX >= step * self.m and (self._early or swaps < self.rank):
                 break
+        if _length(self._rows[self.rank :]) > _length(self._basis) + _GUARD:
+            self._reduce_targets()
         return True
+
+    def _pass(self, delta: float, block: int = 2) -> Generator[float, None, int]:
+        """Factorise afresh, and reduce each window by LLL or by a tour of BKZ. Returns LLL's swaps."""
+        seconds = _pass_seconds(self.rank, self._precise())
+        triangle = self._coordinates(self._vectors(self._basis))
+        if not self._windowed:
+            window = _aligned(triangle)
+            swaps, work = yield from _reduce(window, self._basis, delta, block, self.rank)
+            self.profile = np.log2(np.abs(np.diag(window)) + 1e-300)
+            yield seconds + work
+            return swaps
+        swaps = 0
+        for low, high in self._windows():
+            part = np.s_[low:high]
+            window, local = _aligned(triangle[part, part]), _aligned(np.eye(high - low, dtype=np.int64))
+            # A block cut short by the window's edge would leave a dent in the profile.
+            stop = high - low - (block if high < self.rank else 0)
+            more, work = yield from _reduce(window, local, delta, block, stop)
+            swaps, seconds, change = swaps + more, seconds + work, local[:, : high - low].copy()
+            if more or block > 2:
+                self._basis[part] = combine(change, self._basis[part])
+                _follow(triangle, part, change.astype(np.float64), window[:, : high - low])
+        with np.errstate(all="ignore"):  # A lost triangle is noticed by its profile.
+            self._basis[:] = combine(seysen(triangle).astype(np.int64), self._basis)
+        self.profile = np.log2(np.abs(np.diag(triangle)) + 1e-300)
+        yield seconds
+        return swaps
 
     def _windows(self) -> list[tuple[int, int]]:
         """Disjoint windows, shifted by half their width on every other pass."""
         self._passes += 1
-        if self.rank <= _WHOLE:
-            return [(0, self.rank)]
-        edges = np.linspace(0, self.rank, 2 * math.ceil(self.rank / _WINDOW) + 1).astype(int).tolist()
-        edges = sorted({0, *edges[1 - self._passes % 2 :: 2], self.rank})
-        return list(pairwise(edges))
+        edges = np.linspace(0, self.rank, math.ceil(2 * self.rank / _WINDOW) + 1).astype(int).tolist()
+        return list(pairwise(sorted({0, *edges[1 - self._passes % 2 :: 2], self.rank})))
 
-    def _pass(self, delta: float) -> int:
-        slots, swaps = np.arange(self.rank), 0
-        triangle = self._reduced_triangle() if self.rank > _WHOLE else self._triangle()
-        for low, high in self._windows():
-            swaps += lll(triangle, self._basis, slots, low, high, low, high, delta, _MOST_SWAPS)
-        self._adopt(triangle, slots)
-        return swaps
 
-    def _tour(self, block: int) -> Iterator[float]:
-        """A BKZ tour, in pieces short enough for a triangle to stay accurate and deadlines to be met."""
-        place = 0
-        while place < self.rank - 1:
-            triangle, slots = self._reduced_triangle(), np.arange(self.rank)
-            low, last = max(place - _WINDOW // 2, 0), min(place + _WINDOW // 2, self.rank - 1)
-            high = min(last + block, self.rank)
-            work, place = bkz(triangle, self._basis, slots, low, high, place, last, block, _MOST_NODES)
-            lll(triangle, self._basis, slots, low, high, low, high, _TIGHT, _MOST_SWAPS)
-            self._adopt(triangle, slots)
-            yield work * _NODE_SECONDS + 2e-10 * self.rank**3
-        self._pass(_TIGHT)
-        yield 2e-10 * self.rank**3
+def _reduce(triangle: Floats, rows: Ints, delta: float, block: int, stop: int) -> Generator[float, None, Any]:
+    """Reduce a window and its `rows` in place, with BKZ blocks that start before `stop`.
+
+    Returns LLL's swaps, and the seconds not yet yielded.
+    """
+    size = len(triangle)
+    slots, place = np.arange(size), 0
+    swaps = lll(triangle, rows, slots, 0, size, delta, _MOST_SWAPS * 5)
+    while block > 2 and place < min(stop, size - 1):
+        nodes, place = bkz(triangle, rows, slots, place, min(stop, size - 1), block, _MOST_NODES)
+        yield nodes * _NODE_SECONDS
+    if block > 2:
+        lll(triangle, rows, slots, 0, size, delta, _MOST_SWAPS)
+    rows[:] = rows[slots]
+    return swaps, swaps * (5e-8 + 1.2e-9 * size)
+
+
+def _follow(triangle: Floats, part: slice, change: Floats, window: Floats) -> None:
+    """Bring the rest of the triangle in line with a window that `change` has turned into `window`."""
+    if part.stop < len(triangle):
+        rotation, turned = np.linalg.qr((change @ triangle[part, part]).T)
+        triangle[part.stop :, part] = triangle[part.stop :, part] @ (
+            rotation * np.sign(np.diag(turned) * np.diag(window))
+        )
+    triangle[part, : part.start] = change @ triangle[part, : part.start]
+    triangle[part, part] = window
+
+
+def _length(integers: Ints) -> int:
+    """Bits in the largest entry."""
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0))).bit_length()
 
 
 def _aligned(matrix: Any) -> Any:

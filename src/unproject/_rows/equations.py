@@ -18,6 +18,11 @@ _EXACT_BITS = 12
 """Row sums this many bits cleaner than the values are written show that the values are exact."""
 
 
+def setup_seconds(d: int, n: int, bits: float) -> float:
+    """The time to build the equations among n rows, to this many bits."""
+    return 3e-6 * n * (n - d + d / 4) + 5e-13 * n * d * (n - d) * bits * (bits + 1000)
+
+
 class Equations:
     """`spare` orthonormal equations among d + `spare` rows, accurate to `bits` bits."""
 
@@ -32,7 +37,8 @@ class Equations:
         values, below = frame.numbers.map(lambda array: array[self.rows]).scaled
         self.terms: Objects = values[:, :, None] * null[:, None]
         """Shape (rows, k, spare): each sorted value's part in each equation."""
-        self._log_unit = exponent + math.log2(below)
+        self.log_unit: float = exponent + math.log2(below)
+        """The log2 of what a weighted value of 1 comes to in the terms."""
 
     def _null_space(self, deadline: Deadline) -> tuple[Objects, int]:
         """The left null space of the directions, as integers, and the power of two that they stand over."""
@@ -57,12 +63,12 @@ class Equations:
     def noise_levels(self) -> list[float]:
         """The log2 of the noise in the terms: one level or, if the values may be exact, a second below it."""
         frame = self.frame
-        finest = self._log_unit + math.log2(frame.spread) - self.bits - _GUARD_BITS / 3
+        finest = self.log_unit + math.log2(frame.spread) - self.bits - _GUARD_BITS / 3
         if math.isfinite(frame.shape.bits):
             # For clean data `noise` is a whole unit in the last place, about three times the true rounding.
-            rounded = self._log_unit + math.log2(frame.noise / (3 if frame.clean else 1))
+            rounded = self.log_unit + math.log2(frame.noise / (3 if frame.clean else 1))
         else:
-            rounded = self._log_unit + math.log2(frame.magnitude) - frame.numbers.written_bits - 2
+            rounded = self.log_unit + math.log2(frame.magnitude) - frame.numbers.written_bits - 2
         if not frame.noise_dof:
             return [max(rounded, finest), *([finest] if rounded > finest + _EXACT_BITS else [])]
         # The sum of all the points satisfies the equations whatever the labels, so it leaves only noise.

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 # Each method's module and class. They load on first use, so that listing the names imports no Numba.
 _TABLE: dict[str, tuple[str, str]] = {
     "lattice": ("lattice", "Lattice"),
+    "guided-lattice": ("guided", "GuidedLattice"),
     "join": ("join", "Join"),
     "douglas-rachford": ("douglas_rachford", "DouglasRachford"),
     "message-passing": ("message_passing", "MessagePassing"),

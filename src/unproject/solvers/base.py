@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar, cast
 
 from unproject._model.context import Context
 from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem, Shape
 
+T = TypeVar("T")
 NEEDS_COMPLETE = "it needs scalar measurements with exactly k values each"
 
 
@@ -46,6 +47,15 @@ class Solver(Protocol):
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
         """Make one finite attempt. The planner stops asking for steps once a candidate is accepted."""
+
+
+def as_steps(work: Generator[float, None, T]) -> Generator[Step, None, T]:
+    """Pass on the modelled seconds that some work yields, and return what it returns."""
+    while True:
+        try:
+            yield Step(next(work))
+        except StopIteration as end:
+            return cast(T, end.value)
 
 
 def reach(shape: Shape, needed: float, width: float) -> float:

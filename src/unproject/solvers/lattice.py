@@ -21,11 +21,16 @@ from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem, Shape
 from unproject._model.types import Floats, Ints, Objects
 from unproject._numerics import knapsack
-from unproject._rows.equations import Equations
+from unproject._rows.equations import Equations, setup_seconds
 from unproject._rows.frame import Frame, make_frame
 from unproject.solvers.base import Assessment, Step, refusal_of_search
 
 _MOST_SPARE = 80
+_SAFE = 3.0
+"""Log odds of success past which a larger block is not worth its time."""
+_CHEAP_BLOCK = 20
+_GATE = 30
+"""Noise levels within which values match. Sums of several vectors carry several values' noise."""
 _ROUNDING_LOSS = 0.7
 """Bits of each equation lost to the noise's own length and to the unequal sizes of its terms."""
 
@@ -45,12 +50,11 @@ class Lattice:
         frame = problem.derived(make_frame)
         shape = frame.shape
         spare = _best_spare(shape)[0]
-        yield from _Search(frame, spare, context).run()
-        # Ties and gridded values carry less than the model assumes, which more rows can make up for.
-        if (
-            more := min(shape.n - shape.d, 3 * spare + 2, knapsack.MOST_RANK // (shape.k - 1) - shape.d)
-        ) > spare:
-            yield from _Search(frame, more, context).run()
+        # Ties, grids and unseen noise leave fewer bits than the model assumes, which more rows make up for.
+        more = min(3 * spare + 2, _most_spare(shape))
+        if more > spare:
+            yield from _Search(frame, spare, context, _block_for(shape, spare)[0]).run()
+        yield from _Search(frame, max(more, spare), context, knapsack.BLOCK_SIZES[-1]).run()
 
 
 def _bits_needed(n: int, k: int, block: int = 2) -> float:
@@ -58,29 +62,41 @@ def _bits_needed(n: int, k: int, block: int = 2) -> float:
     return knapsack.bits_needed(n * (k - 1), volume, math.sqrt(n * k * (k - 1)), block)
 
 
-def _forecast(shape: Shape, spare: int) -> Assessment:
+def _width(rank: int) -> float:
+    """Bits that raise the log odds of success by one, as measured."""
+    return 0.04 * rank + 0.5
+
+
+def _block_for(shape: Shape, spare: int) -> tuple[int, float]:
+    """The least block size that is likely to succeed, or else the largest affordable, and its log odds."""
     n, k = shape.d + spare, shape.k
     rank, supply = n * (k - 1), spare * (shape.bits - _ROUNDING_LOSS)
-    seconds = feeding = (
-        1e-3
-        + knapsack.feeding_seconds(rank, min(supply, _bits_needed(n, k)))
-        + 3e-6 * n * (spare + shape.d / 4)
-    )
     for block in (2, *knapsack.BLOCK_SIZES[: -3 if rank < 200 else -5]):
-        seconds += 0 if block == 2 else 4 * knapsack.tour_seconds(rank, block)
-        margin = (supply - _bits_needed(n, k, block)) / (0.04 * rank + 0.5)
-        if margin > 3:
+        if (odds := (supply - _bits_needed(n, k, block)) / _width(rank)) > _SAFE:
             break
-    chance = 0.99 / (1 + math.exp(-min(max(margin, -50), 50)))
-    if margin < -5:
+    return block, odds
+
+
+def _forecast(shape: Shape, spare: int) -> Assessment:
+    n, k = shape.d + spare, shape.k
+    rank, used = n * (k - 1), min(spare * (shape.bits - _ROUNDING_LOSS), _bits_needed(n, k))
+    seconds = 1e-3 + knapsack.feeding_seconds(rank, used) + setup_seconds(shape.d, n, used / spare)
+    memory = 100.0 * rank * n * k + n * shape.d * (200 + 0.7 * used / spare)
+    largest, odds = _block_for(shape, spare)
+    if odds < -5:
         # Repeated or gridded points need far fewer bits, and plain LLL is cheap enough to find out.
-        seconds, chance = feeding, 2e-3 * (shape.bits > 16)
-    return Assessment(seconds, 100.0 * rank * n * k + 200.0 * n * shape.d, chance)
+        return Assessment(seconds, memory, 2e-3 * (shape.bits > 16))
+    seconds += knapsack.bkz_seconds(rank, largest)
+    return Assessment(seconds, memory, 0.99 / (1 + math.exp(-min(odds, 50))))
+
+
+def _most_spare(shape: Shape) -> int:
+    return min(shape.n - shape.d, knapsack.MOST_RANK // (shape.k - 1) - shape.d)
 
 
 def _best_spare(shape: Shape) -> tuple[int, Assessment]:
     """How many spare measurements pay: each adds an equation, but also k - 1 to the rank."""
-    most = min(shape.n - shape.d, _MOST_SPARE, knapsack.MOST_RANK // (shape.k - 1) - shape.d)
+    most = min(_most_spare(shape), _MOST_SPARE)
     least = _bits_needed(shape.d + 1, shape.k, 40) / max(shape.bits, 1e-9)
     best = max(most, 1), _forecast(shape, max(most, 1))
     for spare in range(min(max(int(least), 1), max(most, 1)), max(most, 1) + 1):
@@ -93,13 +109,19 @@ def _best_spare(shape: Shape) -> tuple[int, Assessment]:
 
 
 class _Search:
-    """One lattice search, and the smaller ones that follow when it finds only some of the points."""
+    """One lattice search, and the smaller ones that follow when it finds only some of the points.
 
-    def __init__(self, frame: Frame, spare: int, context: Context) -> None:
+    Magnitudes and centred rows do not show their noise, so any bit may be the first that is noise. The search
+    then looks for answers at every level on the way down, and runs each size of block on no more bits than
+    that size needs.
+    """
+
+    def __init__(self, frame: Frame, spare: int, context: Context, largest_block: int) -> None:
         bits = 1.25 * _bits_needed(frame.fit.rank + spare, frame.k) / spare + 60
         self.frame, self.equations = frame, Equations(frame, spare, bits, context.deadline)
-        self.fit = self.equations.fit
-        self.tolerance = 30 * frame.noise * (1 + 3 / max(frame.noise_dof, 1) ** 2)
+        self.fit, self.largest_block = self.equations.fit, largest_block
+        self.noise_hidden = not frame.noise_dof and frame.problem.design.stated_noise is None
+        self.tolerance = _GATE * frame.noise * (1 + 3 / max(frame.noise_dof, 1) ** 2)
         # A choice's residual is k times the noise, and should count a little more than one coordinate.
         scale = math.log2(frame.k / math.sqrt(frame.k - 1)) - 1
         self.floors = [math.ceil(level + scale) for level in self.equations.noise_levels()]
@@ -115,12 +137,15 @@ class _Search:
         seen: set[bytes] = set()
         waited = False
         for floor in self.floors:
-            # If a finer level may follow, this one gets only the cheap blocks.
-            for work in lattice.search(floor) if floor == self.floors[-1] else lattice.search(floor, 20):
+            for work in self._reduce(lattice, floor):
                 yield Step(work)
-                if not len(vectors := lattice.solutions(floor, n * k)):
+                vectors, allowed = lattice.solutions(floor, n * k), self.tolerance
+                if self.noise_hidden and not len(vectors):
+                    vectors = lattice.short_vectors(n * k)
+                    allowed += _GATE * 2.0 ** (lattice.shift - self.equations.log_unit)
+                if not len(vectors):
                     continue
-                pool = self._decode(vectors.reshape(-1, n, k), values)
+                pool = self._decode(vectors.reshape(-1, n, k), values, allowed)
                 key = np.sort(pool / self.frame.spread, axis=0).round(12).tobytes()
                 if 0 < len(pool) < k - 1 and lattice.can_feed(floor) and not waited:
                     waited = True  # The other points are usually one round away: cheaper than a new lattice.
@@ -128,8 +153,18 @@ class _Search:
                     seen.add(key)
                     yield from self._complete(terms, values, known, pool)
 
-    def _decode(self, vectors: Floats, values: Floats) -> Floats:
-        """The projections of the points that short vectors reveal, alone or in sums.
+    def _reduce(self, lattice: knapsack.Knapsack, floor: int) -> Iterator[float]:
+        yield from lattice.feed(floor)
+        # If a finer level may follow, this one gets only the cheap blocks.
+        largest = self.largest_block if floor == self.floors[-1] else min(self.largest_block, _CHEAP_BLOCK)
+        for block in (size for size in knapsack.BLOCK_SIZES if size <= largest):
+            if self.noise_hidden:
+                needed = knapsack.bits_needed(lattice.rank, 0, lattice.length, block)
+                yield from lattice.rewind(needed + _SAFE * _width(lattice.rank))
+            yield from lattice.improve(block)
+
+    def _decode(self, vectors: Floats, values: Floats, allowed: float) -> Floats:
+        """The projections of the points that short vectors reveal, alone or in sums, and misfit by `allowed`.
 
         Going by projections rather than by choices makes ties and relations within a row harmless.
         """
@@ -148,9 +183,7 @@ class _Search:
             misses = np.abs(trials[:, :, None] - centred)
             fits = misses.min(axis=2).max(axis=1) <= self.tolerance
             chosen = centred[np.arange(len(values)), misses[fits].argmin(axis=2)]
-            chosen = chosen[
-                np.abs(self.fit.misfit((chosen + centre).T)).max(axis=0, initial=0) <= self.tolerance
-            ]
+            chosen = chosen[np.abs(self.fit.misfit((chosen + centre).T)).max(axis=0, initial=0) <= allowed]
             before = len(found)
             for point in chosen:
                 if not np.any(np.abs(found - point).max(axis=1) <= self.tolerance):

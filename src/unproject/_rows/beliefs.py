@@ -1,0 +1,116 @@
+"""Vector approximate message passing (expectation propagation) on the centred values.
+
+Two steps trade Gaussian beliefs about the projections, each passing on only what it added. The linear step
+uses the SVD of the directions and an isotropic Gaussian prior on the points; the other averages over each
+row's permutations. Each row keeps its own variance, which matters near the threshold.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import count, permutations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from unproject._model.context import Context
+from unproject._model.problem import Problem
+from unproject._model.types import Floats
+from unproject._rows.frame import make_frame
+from unproject._rows.permutations import posterior
+
+_DAMPING = 0.6
+_PATIENCE = 35
+_OVERCONFIDENCE = 0.87
+"""After `_PATIENCE` steps, variances shrink by this factor. That shakes most stalled runs loose; it was
+measured to work from 0.8 to 0.92."""
+_SETTLED = 2e-3
+_LABELLED = 0.04
+"""The share of doubt left by a row's own values below which sorting and refitting can finish."""
+AMPLE = 1.6
+"""Times the threshold from which the prior adds too little to pay for an SVD."""
+
+
+class Beliefs(NamedTuple):
+    """The state after one step, in units of the frame's spread."""
+
+    fitted: Floats
+    """Shape (n, k): the projections of the points as now believed."""
+    field: Floats
+    """Shape (n, k): what the other rows predict of each row's projections, over its variance."""
+    settled: bool
+
+
+def threshold(d: int, k: int) -> float:
+    """Clean measurements at which half of the runs find every label, as measured."""
+    # Past six points one variance for all of a row fits too poorly, and most of the reach is lost.
+    return d * (1.17 + 0.28 * (k - 2) + 0.055 * (k - 2) ** 2 if k <= 6 else 2.5 * k) + 1.2 * k**2
+
+
+def step_seconds(d: int, k: int, n: int) -> float:
+    return 3e-5 + n * (
+        4e-8 + 4e-10 * d + 1e-10 * d * k + 1.5e-8 * k * min(k, 30) + 3e-9 * min(k, 8) * 2 ** min(k, 8)
+    )
+
+
+def propagate(problem: Problem, context: Context) -> Iterator[Beliefs]:
+    """The beliefs after each step from a random start, without end."""
+    frame = problem.derived(make_frame)
+    (axes, prior), squared_axes = prior_of(problem), problem.derived(_spectrum)[1]
+    values, k, noise = frame.values / frame.spread, frame.k, (frame.noise / frame.spread) ** 2
+
+    # The uninformed state is a fixed point, but an unstable one: a small push leaves it.
+    belief = axes @ (context.rng.standard_normal((frame.fit.rank, k)) * (0.1 * np.sqrt(prior))[:, None])
+    belief -= belief.mean(axis=1, keepdims=True)
+    doubt = squared_axes @ prior + 1e-12
+    centring = np.eye(k) - 1 / k
+    evidence, precision, fitted = np.zeros_like(values), 0.0, belief
+    for step in count():
+        # 1. Average over permutations, and keep what that adds to the belief.
+        mean, variance, _ = posterior(belief, values, doubt + noise, context.deadline)
+        trust = doubt / (doubt + noise)
+        mean = belief + trust[:, None] * (mean - belief)
+        left = 1 - (trust.sum() - (trust**2 / doubt) @ variance.sum(axis=1) / (k - 1)) / frame.n
+        added = (1 / max(left, 1e-4) - 1) * frame.n / doubt.sum()
+        evidence += _DAMPING * (added * mean + (mean - belief) / doubt[:, None] - evidence)
+        evidence = evidence @ centring  # Nothing else holds back rounding along this mode.
+        precision += _DAMPING * (added - precision)
+
+        # 2. Fit points to that evidence, and keep what the fit adds.
+        shrunk = prior / np.maximum(1 + precision * prior, 0.3)
+        before, fitted = fitted, axes @ (shrunk[:, None] * (axes.T @ evidence))
+        spread = squared_axes @ shrunk + 1e-18
+        doubt = 1 / np.maximum(1 / spread - precision, 1e-3)
+        field = fitted / spread[:, None] - evidence
+        belief = doubt[:, None] * field
+        doubt *= _OVERCONFIDENCE if step >= _PATIENCE else 1.0
+        change = fitted - before
+        still = np.vdot(change, change) < _SETTLED**2 * np.vdot(fitted, fitted)
+        yield Beliefs(fitted, field, bool(left < _LABELLED or still))
+
+
+def label_probabilities(field: Floats, values: Floats) -> Floats:
+    """Shape (k, n, k): the chance that a point takes each value of each row. It sums over all k! orders."""
+    k = values.shape[1]
+    orders = np.array(list(permutations(range(k))))
+    weights = softmax(np.einsum("ij,ipj->ip", field, values[:, orders]), axis=1)
+    return np.asarray(np.einsum("ip,pjv->jiv", weights, np.eye(k)[orders]))
+
+
+def prior_of(problem: Problem) -> tuple[Floats, Floats]:
+    """The principal axes of a point's projections and their variances, in units of the frame's spread."""
+    frame, (axes, _, strengths) = problem.derived(make_frame), problem.derived(_spectrum)
+    signal = max(1 - (frame.noise / frame.spread) ** 2, 0.02)
+    return axes, strengths * (frame.n * signal / (strengths.mean() * frame.fit.rank))
+
+
+def _spectrum(problem: Problem) -> tuple[Floats, Floats, Floats]:
+    """The left singular vectors of the directions, their squares, and the squared singular values."""
+    frame = problem.derived(make_frame)
+    fit = frame.fit
+    if frame.n > AMPLE * threshold(fit.rank, frame.k):
+        return fit.basis, fit.leverage[:, None], np.ones(1)
+    weakness, rotation = np.linalg.eigh(fit.inverse.T @ fit.inverse)
+    axes = fit.basis @ rotation
+    return axes, axes**2, 1 / np.maximum(weakness, 1e-14 * weakness[-1])
