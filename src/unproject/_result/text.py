@@ -79,11 +79,18 @@ def _grid(result: ResultFields) -> list[list[str]]:
     if not k:
         return []
     more = ["..."] * (d > _COLUMNS)
-    grid = [[*(f"x{i + 1}" for i in range(min(d, _COLUMNS))), *more, "stderr", "reliable"]]
-    for point, errors, reliable in zip(result.points[:_ROWS], result.stderr, result.reliable, strict=False):
-        coordinates = [f"{value:.6g}" for value in point[:_COLUMNS]]
-        grid.append([*coordinates, *more, f"{errors.max():.2g}", "yes" if reliable else "no"])
+    grid = [[*(f"x{i + 1}" for i in range(min(d, _COLUMNS))), *more, "stderr", "probability", "reliable"]]
+    for j, point in enumerate(result.points[:_ROWS]):
+        coordinates, error = [f"{value:.6g}" for value in point[:_COLUMNS]], f"{result.stderr[j].max():.2g}"
+        # Results in files of format version 1 have no probabilities.
+        chance = _probability(result.probability[j]) if len(result.probability) else ""
+        grid.append([*coordinates, *more, error, chance, "yes" if result.reliable[j] else "no"])
     return grid
+
+
+def _probability(chance: float) -> str:
+    """Rounded down, so that a doubtful point never shows the 0.950 of a reliable one."""
+    return ">0.999" if chance > 0.999 else f"{np.floor(1000 * chance) / 1000:.3f}"
 
 
 def _left_out(result: ResultFields) -> list[str]:

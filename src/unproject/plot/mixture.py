@@ -9,13 +9,13 @@ import numpy as np
 
 from unproject._model.errors import import_extra
 from unproject._result.figure import SIZE
+from unproject._result.figure.style import PALETTE
 
 if TYPE_CHECKING:
     from unproject._mixture import Mixture, Table
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart. Markers tell further components apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = "os^Dv"
+"""These tell components apart where the colours repeat."""
 _MOST_ROWS = 5000
 
 
@@ -40,7 +40,7 @@ def plot_mixture(
     across = features[:, 0] if single else lines[np.arange(len(shown)), labels]
     left, right = figure.subplots(1, 2)
     for j, (weight, sigma) in enumerate(zip(mixture.estimates.weights, mixture.estimates.sigma, strict=True)):
-        own, colour = (labels == j) & kept, _COLOURS[j % len(_COLOURS)]
+        own, colour = (labels == j) & kept, PALETTE[j % len(PALETTE)]
         style = {"color": colour, "marker": _MARKERS[j % len(_MARKERS)], "ls": "", "mew": 0, "alpha": 0.7}
         style["ms"] = 5 if len(shown) <= 500 else 2.5
         left.plot(
