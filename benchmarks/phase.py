@@ -1,10 +1,13 @@
 """Real phase retrieval: reach, and speed beside solvephase."""
 
 import statistics
+import tracemalloc
 from itertools import product
 
 import numpy as np
 import solvephase
+from scipy.fft import dctn, idctn
+from scipy.sparse.linalg import LinearOperator
 
 import unproject
 from benchmarks.common import Table, duration, seeds, timed, trials
@@ -102,5 +105,38 @@ def speed(rng, quick):
     return table
 
 
+def masked_dcts(masks):
+    side, options = masks.shape[1], {"axes": (1, 2), "norm": "ortho"}
+    return LinearOperator(
+        (masks.size, side**2),
+        matvec=lambda x: dctn(masks * x.reshape(side, side), **options).ravel(),
+        rmatvec=lambda y: (masks * idctn(y.reshape(masks.shape), **options)).sum(axis=0).ravel(),
+        dtype=float,
+    )
+
+
+def operators(rng, quick):
+    table = Table(
+        "Phase retrieval through an operator",
+        "An image of uniform random pixels from the magnitudes of its DCTs under random masks of signs, as a "
+        "`LinearOperator`. One run of the whole call on one thread; memory is the peak that `tracemalloc` "
+        "sees in a second run.",
+        ["Image", "Masks", "Noise", "Status", "Relative error", "Time", "Memory"],
+    )
+    cases = [(64, 3, 0), (64, 2, 0), (256, 3, 0), (256, 3, 0.01)]
+    for side, count, noise in cases[:2] if quick else cases:
+        operator, image = masked_dcts(rng.choice([-1.0, 1.0], (count, side, side))), rng.random(side**2)
+        magnitudes = np.abs(operator @ image) + noise * rng.standard_normal(operator.shape[0])
+        result, seconds = timed(unproject.recover_phase, operator, magnitudes, strict=False)
+        tracemalloc.start()
+        unproject.recover_phase(operator, magnitudes, strict=False)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        error = unproject.matching_error(result.points, [image])
+        cells = [result.status, f"{error:.1e}", duration(seconds), f"{peak / 1e6:.0f} MB"]
+        table.rows.append([f"{side} x {side}", count, noise, *cells])
+    return table
+
+
 def run(rng, quick):
-    return [reach(rng, quick), speed(rng, quick)]
+    return [reach(rng, quick), speed(rng, quick), operators(rng, quick)]

@@ -47,6 +47,8 @@ def recover_phase(
     Parameters
     ----------
     directions : (n, d)
+        An array, a `scipy.sparse` matrix, or a real `LinearOperator` with an adjoint. A large one of the
+        last two kinds is only ever applied to vectors.
     magnitudes : (n,)
         NaN or masked entries were not measured. Noisy values may be a little below zero. A few gross ones,
         as from dead or saturated pixels, are set aside and reported in `unexplained`.
@@ -74,7 +76,14 @@ def recover_phase(
     [[-1.0, 3.0, -2.0]]
     """
     context, method = make_context(rng, time_limit, n_jobs, progress), check_method(method)
+    if hasattr(directions, "matvec") or hasattr(directions, "tocsr"):
+        # Loaded only here, as scipy.sparse is slow to import.
+        from unproject._api.phase_operator import as_directions, solve_operator
+
+        directions = as_directions(directions)
     whole = _read(directions, magnitudes, noise)
+    if not whole.design.views.stored:
+        return insist(solve_operator(whole, context, method, intensities), strict)
     rows = np.flatnonzero(whole.counts)
     problem = whole if len(rows) == whole.design.n else whole.select(rows)
     design, measured = problem.design, problem.numbers.map(np.ravel)
@@ -103,7 +112,7 @@ def _read(directions: Any, magnitudes: Any, noise: Any) -> Problem:
     except InputError as error:
         raise InputError(str(error).replace("only real numbers", "only real signals")) from None
     if design.r != 1 or measured.floats.shape not in ((design.n,), (design.n, 1)):
-        found = f"{design.directions.squeeze().shape} and {measured.floats.shape}"
+        found = f"{tuple(size for size in design.views.shape if size != 1)} and {measured.floats.shape}"
         raise InputError(f"directions and magnitudes must have shapes (n, d) and (n,), not {found}")
     if design.views.shifts is not None or not design.views.coverage.whole:
         raise InputError("directions for magnitudes can have no offsets, period, field or dead regions")

@@ -9,6 +9,7 @@ import numpy as np
 from unproject._mixture.em import LEVEL, WEIGHT, expect, step
 from unproject._mixture.sample import Sample
 from unproject._model.context import Context
+from unproject._model.likelihood import MEDIAN_DEVIATION
 from unproject._model.types import Floats, Ints
 from unproject._numerics.moments import WEAKEST, centred_points, whitened_moments
 from unproject._numerics.rowsum import Rows
@@ -19,8 +20,6 @@ _FEW_FEATURES = 8
 """With more coefficients than this, as many random rows almost never come from one component."""
 _LEVEL_ROWS = 256
 """Rows from which a start's noise level is guessed."""
-_MEDIAN_DEVIATION = 0.6745
-"""Half of Gaussian noise is within this many standard deviations."""
 _WARM_STEPS = 3
 
 
@@ -83,7 +82,7 @@ def _tight(sample: Sample, lines: Floats, k: int, rng: np.random.Generator) -> F
     distances = np.abs(sample.response[rows] - lines @ sample.features[:, rows])
     # The rows that a line was drawn through say nothing about its noise.
     place = min(int(_LEVEL_ROWS * (0.5 / k + sample.q / sample.n)), _LEVEL_ROWS - 1)
-    levels = np.partition(distances, place, axis=-1)[..., place] / _MEDIAN_DEVIATION
+    levels = np.partition(distances, place, axis=-1)[..., place] / MEDIAN_DEVIATION
     return _with(lines, np.log(np.maximum(levels, sample.floor)), k)
 
 

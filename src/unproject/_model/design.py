@@ -45,15 +45,15 @@ class Design:
 
     @cached_property
     def n(self) -> int:
-        return self.directions.shape[0]
+        return self.views.shape[0]
 
     @cached_property
     def r(self) -> int:
-        return self.directions.shape[1]
+        return self.views.shape[1]
 
     @cached_property
     def d(self) -> int:
-        return self.directions.shape[2]
+        return self.views.shape[2]
 
     def select(self, rows: Ints) -> Design:
         """Some of the views, with their noise and the bounds."""

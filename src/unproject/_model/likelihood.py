@@ -23,6 +23,8 @@ MISSTATED = 0.01
 """The chance that a stated noise is far from the true level."""
 NOISE_RANGE = math.log(1e6)
 """An unknown noise level is spread evenly over this range of its log."""
+MEDIAN_DEVIATION = 0.6745
+"""Half of Gaussian noise is within this many standard deviations."""
 
 
 def same_point_radius(d: int) -> float:

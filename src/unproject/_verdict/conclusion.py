@@ -183,7 +183,9 @@ def _find_loose(
 ) -> Bools:
     """The events whose points the directions leave free. Each gets a rival and a reason."""
     loose = np.zeros(len(fitted), bool)
-    for event in np.flatnonzero(fitted).tolist() if design.derived(_leaves_freedom) else ():
+    for event in (
+        np.flatnonzero(fitted).tolist() if design.views.stored and design.derived(_leaves_freedom) else ()
+    ):
         own = slice(*np.searchsorted(evidence.event, [event, event + 1]))
         errors = np.nan_to_num(stderr[own], posinf=0).max(axis=0, initial=0)
         if own.stop > own.start and (

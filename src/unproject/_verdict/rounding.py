@@ -16,7 +16,8 @@ _SAMPLE, _MOST_VIEWS = 32, 1000
 
 def shared_rounding(design: Design, values: Floats, evidence: Evidence) -> Floats | float:
     """Shape (points, d): the variance to add. A value that a track repeats is rounded only once."""
-    if design.n > _MOST_VIEWS or (design.stated_noise is not None and design.noise is None):
+    stated_clean = design.stated_noise is not None and design.noise is None
+    if design.n > _MOST_VIEWS or stated_clean or not design.views.stored:
         return 0.0
     sample = np.nan_to_num(values[:, :_SAMPLE, :2].reshape(len(values), -1))
     if not (rounded := np.flatnonzero(_are_multiples(sample, _STEPS[-1]) & (evidence.residual > 1e-9))).size:

@@ -63,6 +63,8 @@ class Views(ABC):
 
     linear: ClassVar[bool] = True
     """Whether a value is exactly `numbers @ point + shifts`, as the solvers for complete rows need."""
+    stored: ClassVar[bool] = True
+    """Whether `numbers` exists. An operator has only products, and its engine checks what it leaves free."""
 
     numbers: Numbers
     """Shape (n, r, d): the directions or, for views that are not linear, the Jacobian in mid-scene."""
