@@ -12,8 +12,9 @@ from unproject._lists.choose import LIMIT, Choice
 from unproject._lists.exchange import ANY, BLUR, CHANGE, FAR
 from unproject._lists.model import Model
 from unproject._lists.noise import cost_of_level
-from unproject._lists.rates import Counts
+from unproject._lists.rates import Counts, is_checked
 from unproject._lists.tracks import Tracks, owners, stack
+from unproject._lists.twins import find_twins, one_twin
 from unproject._model.likelihood import MISSTATED, SOLVED, UNSEEN, chance_of
 from unproject._model.types import Bools, Floats, Ints
 
@@ -22,6 +23,7 @@ _KNOWN_INSTRUMENT = 3.0
 _PROVEN_BATCH = 5.0
 """What is added to that once a batch's first events have been seen to hold points."""
 _UNTESTABLE = 50.0
+_MANY_MISSES = 0.25
 
 
 class Findings:
@@ -57,6 +59,8 @@ class Findings:
                 rows = rows[
                     np.arange(len(rows)) - np.searchsorted(pool.event[rows], pool.event[rows]) < self.k
                 ]
+        twinned, twins = find_twins(model, pool, choice.scores, choice.chosen & events[pool.event])
+        choice.ceiling[twinned] = np.minimum(choice.ceiling[twinned], 0.5)
         points, weights = pool[rows], choice.weights[rows]
         total = 1 + weights[:, ANY]
         steady = np.minimum(1 - weights[:, CHANGE] / total, choice.ceiling[rows])
@@ -73,6 +77,10 @@ class Findings:
         blur = weights[:, BLUR] / np.maximum(total - weights[:, FAR], 1) / model.pack.geometry.d
         self._closed.append((points, np.column_stack([choice.probabilities(rows), blur])))
         self._note_rivals(choice, rows, events & (choice.cheapest < -math.log(1 - SOLVED) + 1))
+        for event in np.unique(pool.event[twinned]).tolist():
+            own = rows[pool.event[rows] == event]
+            twin = one_twin(model, twins[twins.event == event], np.count_nonzero(twinned[own]))
+            self.rivals[event] = np.vstack([pool.points[own[~twinned[own]]], twin])
 
     def _further_points(self, choice: Choice, points: Tracks, events: Bools) -> Floats:
         """The summed odds on the tracks that take only values which these points leave."""
@@ -114,12 +122,12 @@ class Findings:
         """For each point, the variance that swaps of near values add, in units of the noise's."""
         return self._all[1][:, 1]
 
-    def explained(self) -> Floats:
-        """The expected number of values in each event that points with numbers to spare account for."""
-        geometry, points = self.model.pack.geometry, self.points
-        return points.by_event(
-            points.hits * (points.hits > min(geometry.fixing, geometry.n - 1)), self.model.pack.size
-        )
+    def explain_little(self) -> Bools:
+        """Whether checked points account for few of the values, or only by missing many or by wider noise."""
+        model, pack = self.model, self.model.pack
+        points = self.points[is_checked(pack, self.points)]
+        few = 2 * points.by_event(points.hits, pack.size) < pack.totals
+        return few | (np.median(model.miss, axis=1) > _MANY_MISSES) | np.isfinite(model.freedom)
 
     def log_odds(self) -> Floats:
         """For each event, the posterior log odds that its values come from points."""

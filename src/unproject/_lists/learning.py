@@ -40,14 +40,12 @@ def learn(pack_under: Callable[[Prior], Pack], k: int | None, deadline: Deadline
                 return Prior()
             pack.prior = prior
         findings = finish(search(pack, k), deadline)
-        doubted = not done and pack.stated is not None and 2 * findings.explained().sum() < pack.totals.sum()
+        little = findings.explain_little().mean() > 0.5
+        doubted = not done and pack.stated is not None and little
         if doubted and (level := _pooled_level(pack, k, deadline)) is not None and level > 2:
             pack.prior = prior = replace(prior, noise=level)
             findings = finish(search(pack, k), deadline)
-        if (
-            findings.model.significance(findings.points).sum() < 0
-            and 2 * findings.explained().sum() < pack.totals.sum()
-        ):
+        if little and findings.model.significance(findings.points).sum() < 0:
             return Prior()
         before, prior = prior, _update(prior, findings)
         if _is_settled(before, prior, findings):

@@ -86,7 +86,11 @@ def share(pack: Pack, points: Tracks, noise: Floats, reach: Floats) -> tuple[Int
 
 def find_duplicates(model: Model, points: Tracks, usable: Bools, k: int | None) -> Bools:
     """The values that are better read as second detections than as strays or as further points."""
-    pack, geometry, reach = model.pack, model.pack.geometry, _DUPLICATE_REACH * model.noise
+    pack, geometry, reach = (
+        model.pack,
+        model.pack.geometry,
+        np.minimum(_DUPLICATE_REACH * model.noise, model.pack.merge_limit / 3),
+    )
     other, owner = nearest_other(pack, reach, usable)[0], owners(pack, points)
     if not (other >= 0).any():
         return np.zeros(len(usable), bool)
@@ -98,6 +102,8 @@ def find_duplicates(model: Model, points: Tracks, usable: Bools, k: int | None) 
     )
     copy = (original >= 0) & (2 * (beside == original[:, None]).sum(axis=1) > points.hits)
     copy &= points.hits - rows / len(points) < points.hits[original] - original / len(points)
+    distances = np.linalg.norm(points.points - points.points[original], axis=1)
+    copy &= distances < (reach * pack.radius / pack.spread)[points.event]
     loose = (owner[:HIDDEN] < 0) & (owner[other] >= 0)
     chance = (
         pack.counts.ravel()[pack.cell] * np.exp(pack.densities[0]) * (2 * reach[pack.event]) ** geometry.r

@@ -24,6 +24,7 @@ _TAIL_POINTS = 50.0
 """The weight, in points, of the prior share of wide noise."""
 _CLIPPING = (0.002, 0.05)
 """The prior chance that scalar views, and images, end where their values do."""
+_CUT_OFF = 0.2
 _BINS, _LEAST_BINNED = 16, 60
 
 
@@ -137,7 +138,11 @@ def next_model(
     odds = math.log(_CLIPPING[pack.geometry.r > 1]) + (
         np.bincount(event, outside, pack.size) - most
     ) * _surprise(pack, event, picks, weights)
-    clipping = np.minimum(chance_of(odds), 0.99)
+    # An edge that cuts through the scene hides a fair share of its points.
+    beyond = points.by_event(outside[: len(points)] > 0, pack.size) + UNSEEN
+    clipping = np.minimum(
+        chance_of(odds), np.minimum(beyond / (_CUT_OFF * points.by_event(None, pack.size) + 1), 0.99)
+    )
     clipped = (picks == OUTSIDE) * clipping[event, None]
     found, misses = (
         np.bincount(event, weights, pack.size),
@@ -186,7 +191,10 @@ def _rates(pack: Pack, counts: Counts, owned: Bools | None) -> tuple[Floats, Flo
     trials = counts.trials + prior.weight * prior.count
     misses = counts.misses + prior.weight * prior.count * prior.miss
     working = 2 * misses <= trials
-    missed = _with_unseen(np.einsum("en,en->e", misses, working), UNSEEN)
+    missed = np.einsum("en,en->e", misses, working)
+    # Where a fault of either kind has been seen, neither is a rare thing.
+    faulty = np.minimum(missed + np.einsum("en->e", counts.leftovers + prior.weight * prior.strays), 1)
+    missed = missed + UNSEEN + (1 - UNSEEN) * faulty
     pooled = missed / (np.einsum("en,en->e", trials, working) + 10)
     miss = np.where(
         working,
@@ -197,7 +205,7 @@ def _rates(pack: Pack, counts: Counts, owned: Bools | None) -> tuple[Floats, Flo
     def by_view(own: Floats) -> tuple[Floats, Floats]:
         own = own + prior.weight * prior.strays
         # Views with nothing to spare cannot tell a stray from a point, so they are taken at their word.
-        total = _with_unseen(np.einsum("en->e", own), UNSEEN / 2 if geometry.spare else 1e-6)
+        total = np.einsum("en->e", own) + np.maximum(faulty, UNSEEN / 2 if geometry.spare else 1e-6)
         mean = total[:, None] / n
         return total, np.log(
             (own + _ALIKE_STRAYS) / (mean + _ALIKE_STRAYS) * mean / (1 + prior.weight)
@@ -208,11 +216,6 @@ def _rates(pack: Pack, counts: Counts, owned: Bools | None) -> tuple[Floats, Flo
         rate = np.where(owned, by_view(counts.leftovers)[1], rate)
     tallies = np.column_stack([strays, missed, counts.points + UNSEEN + prior.weight / 10 * prior.count])
     return np.clip(miss, 1e-9, 0.99), tallies, rate + pack.densities[0]
-
-
-def _with_unseen(count: Floats, unseen: float) -> Floats:
-    """A fault that has been seen once is no longer a rare thing."""
-    return count + unseen + (1 - unseen) * np.minimum(count, 1)
 
 
 def _histogram(pack: Pack, points: Tracks) -> Floats | None:

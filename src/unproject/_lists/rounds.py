@@ -15,7 +15,6 @@ from unproject._lists.pack import Pack
 from unproject._lists.rates import is_checked
 from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import Tracks, fit_tracks, owners, spare, taken, unite
-from unproject._model.likelihood import same_point_radius
 from unproject._model.limits import MAX_SEARCH_DIMENSION
 from unproject._model.types import Bools, Floats, Ints
 
@@ -134,7 +133,7 @@ class Pursuit:
         pack, pool = self.pack, choice.pool
         points = pool[choice.chosen]
         points = assign(model, points.event, points.points, usable)
-        others = [_rival_places(model, choice, usable)]
+        others = []
         left = pack.by_event(usable & ~taken(pack, points)) > 0
         if len(tied := points[(self._is_crowded(model) | (left & self._may_cross(model)))[points.event]]):
             others.append(assign(model, tied.event, anneal(model, tied.event, tied.points, usable), usable))
@@ -182,29 +181,6 @@ class Pursuit:
         pack, geometry = self.pack, self.pack.geometry
         often = pack.counts.max(axis=1) * (model.noise / pack.spread) ** geometry.r > 0.002
         return (model.resolution < 4 * model.noise) & often & (geometry.d <= MAX_SEARCH_DIMENSION)
-
-
-def _rival_places(model: Model, choice: Choice, usable: Bools) -> Tracks:
-    """Strong tracks far from every chosen point, as a symmetric twin's are, with values that fit together."""
-    pack, pool = model.pack, choice.pool
-    points = pool[choice.chosen]
-    typical = points.by_event(choice.scores[choice.chosen], pack.size) / np.maximum(
-        points.by_event(None, pack.size), 1
-    )
-    rivals = pool[~choice.chosen & (choice.scores > np.maximum(typical / 2, 0)[pool.event])]
-    if len(rivals):
-        owner = owners(pack, points)[rivals.picks]
-        moves = (
-            np.linalg.norm(points.points[owner] - rivals.points[:, None], axis=2)
-            / model.noise[rivals.event, None]
-        )
-        rivals = rivals[((moves > same_point_radius(pack.geometry.d)) | (owner < 0)).all(axis=1)]
-    if not len(rivals):
-        return rivals
-    # Seeds in several views find each place again.
-    places = np.column_stack([rivals.event, np.rint(rivals.points / (20 * model.noise[rivals.event, None]))])
-    rivals = rivals[np.sort(np.unique(places, axis=0, return_index=True)[1])]
-    return assign(model, rivals.event, rivals.points, usable)
 
 
 def _without_odd_values_of(pack: Pack, tracks: Tracks, held: Tracks) -> Tracks:

@@ -58,9 +58,7 @@ def search(pack: Pack, k: int | None) -> Work[Findings]:
         return (yield from _Search(first_model(pack, noise, k), k).run())
     findings = yield from _Search(first_model(pack, known, k), k).run()
     # A level that explains few values may be far too low. A batch has been checked for that as a whole.
-    doubted = (
-        (2 * findings.explained() < pack.totals) & (pack.counts.min(axis=1) > 1) & (pack.prior.weight == 0)
-    )
+    doubted = findings.explain_little() & (pack.counts.min(axis=1) > 1) & (pack.prior.weight == 0)
     if not doubted.any() or not pack.geometry.spare:
         return findings
     noise, odds = yield from find_noise(pack, k, doubted, 2 * known)
@@ -152,7 +150,7 @@ class _Search:
         return (pack.counts == pack.counts[:, :1]).all(axis=1) & ready & pack.geometry.few_views
 
     def _perfect(self, points: Tracks, events: Bools) -> Bools:
-        """Those that bear out the first model: no value is missing or left over, and the noise is as known."""
+        """Those that bear out the first model: no value is missing or left, and the noise is as known."""
         pack, fitted = self.pack, with_noise_of(self.model, points)
         events = events & (points.by_event(None, pack.size) * pack.geometry.n == pack.totals)
         events &= (points.by_event(points.hits, pack.size) == pack.totals) & (

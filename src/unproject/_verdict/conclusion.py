@@ -16,6 +16,7 @@ from unproject._numerics.freedom import find_freedom
 from unproject._result.fields import Attempt, Status, Unexplained
 from unproject._result.result import Result, lexicographic_order
 from unproject._verdict.diagnosis import UNDERSTATED, Symptoms, diagnose
+from unproject._verdict.disorder import find_disorder
 from unproject._verdict.rounding import shared_rounding
 from unproject._verdict.view_errors import find_view_errors
 
@@ -101,7 +102,7 @@ def decide(
     errors = find_view_errors(design, values, evidence, spread)
     stderr = np.hypot(evidence.stderr, np.sqrt(errors.variance + shared_rounding(design, values, evidence)))
     left = np.count_nonzero(evidence.unexplained, axis=2)
-    unmatched, misplaced = _unmatched_views(design, evidence, left)
+    unmatched, disordered, misplaced = _misplaced_views(design, values, evidence, left)
     beats_chance = chance_of(evidence.log_odds)
     beats_chance[list(evidence.veto)] = 0.0
     trust = beats_chance / (1 + errors.wrong + misplaced)
@@ -121,7 +122,17 @@ def decide(
 
     understated = (evidence.noise > UNDERSTATED) & (design.noise is not None or level is not None)
     symptoms = Symptoms(
-        evidence, errors, k, found, reliable, left.sum(axis=1), unmatched, understated, beats_chance, trust
+        evidence,
+        errors,
+        k,
+        found,
+        reliable,
+        left.sum(axis=1),
+        unmatched,
+        disordered,
+        understated,
+        beats_chance,
+        trust,
     )
     messages = diagnose(symptoms, statuses)
     for each, reason in reasons.items():
@@ -159,10 +170,13 @@ def _spread(values: Floats) -> Floats:
     return np.where(extent > 0, extent / 12**0.5, size)
 
 
-def _unmatched_views(design: Design, evidence: Evidence, left: Ints) -> tuple[Bools, Floats | float]:
-    """The views that match nothing, shape (events, n), and the odds that so do the rest but by luck."""
-    if not left.any() or not len(evidence.event):
-        return np.zeros(left.shape, bool), 0.0
+def _misplaced_views(
+    design: Design, values: Floats, evidence: Evidence, left: Ints
+) -> tuple[Bools, Bools, Floats | float]:
+    """The views that match nothing, shape (events, n); the events whose views agree only in pairs; and the
+    odds that what does match is luck."""
+    if (design.r == 1 and not left.any()) or not len(evidence.event):
+        return np.zeros(left.shape, bool), np.zeros(len(left), bool), 0.0
     present, first = np.unique(evidence.event, return_index=True)
     matched = np.zeros(left.shape, np.intp)
     matched[present] = np.add.reduceat(evidence.assignment >= 0, first, dtype=np.intp)
@@ -170,7 +184,9 @@ def _unmatched_views(design: Design, evidence: Evidence, left: Ints) -> tuple[Bo
     unmatched = (matched < _UNMATCHED * np.minimum(best, left)) & (np.minimum(best, left) > 3)
     bad, fixing = unmatched.sum(axis=1), -(-design.d // design.r)
     checks = np.count_nonzero(~unmatched & (matched > 0), axis=1) - fixing
-    return unmatched, np.where(bad > 0, _BAD_GEOMETRY * _BAD_VIEW ** np.clip(checks - bad, -9.0, 9.0), 0.0)
+    odds = np.where(bad > 0, _BAD_GEOMETRY * _BAD_VIEW ** np.clip(checks - bad, -9.0, 9.0), 0.0)
+    disordered = find_disorder(design, values, evidence, matched, unmatched)
+    return unmatched, disordered, odds + disordered / _BAD_GEOMETRY
 
 
 def _find_loose(

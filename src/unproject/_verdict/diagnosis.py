@@ -33,6 +33,7 @@ class Symptoms:
     """How many values are unexplained."""
     unmatched: Bools
     """Shape (events, n): the views that hold values, next to none of which a point explains."""
+    disordered: Bools
     understated: Bools
     beats_chance: Floats
     trust: Floats
@@ -41,7 +42,7 @@ class Symptoms:
 def diagnose(symptoms: Symptoms, statuses: list[Status]) -> list[str]:
     errors, duplicates = symptoms.errors, symptoms.evidence.duplicates
     patterned = errors.sizes.max(axis=1) > UNDERSTATED * errors.rest
-    faulty = patterned | symptoms.understated | symptoms.unmatched.any(axis=1)
+    faulty = patterned | symptoms.disordered | symptoms.understated | symptoms.unmatched.any(axis=1)
     faulty |= False if duplicates is None else duplicates > 0
     messages = [_PLAIN] * len(statuses)
     troubled = faulty | (symptoms.left > 0) | [status is not Status.SOLVED for status in statuses]
@@ -97,7 +98,9 @@ def _causes(symptoms: Symptoms, event: int, patterned: bool) -> list[str]:
         causes.append(
             f"Nothing matches in {name_views(unmatched)}: check the order and geometry of the views."
         )
-    if patterned:
+    if symptoms.disordered[event]:
+        causes.append("The views agree two at a time but not all together: check their order and directions.")
+    elif patterned:
         (offset, linear), size, rest = errors.sizes[event], errors.sizes[event].max(), errors.rest[event]
         kind = "an offset" if offset > linear else "an error that varies smoothly across it,"
         causes.append(

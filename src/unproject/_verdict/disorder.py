@@ -1,0 +1,56 @@
+"""Images that agree two at a time but not all together, as when they are in the wrong order.
+
+Two parallel images of the same points share one coordinate, whatever their angles are. So values that no track
+joins should agree in it no more often than chance has them. If they do, the tracks are fragments.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from unproject._model.design import Design
+from unproject._model.evidence import Evidence
+from unproject._model.types import Bools, Floats, Ints
+
+_MANY_MISSES = 0.25
+_PAIRS, _LEAST_VALUES = 12, 4
+_AGREEING = 0.15
+"""A pair agrees if its loose values are typically this much nearer to each other than to their own kind."""
+
+
+def find_disorder(
+    design: Design, values: Floats, evidence: Evidence, matched: Ints, unmatched: Bools
+) -> Bools:
+    """The events that show it. `matched` counts the values that points take in each view."""
+    events, disordered = len(values), np.zeros(len(values), bool)
+    if not design.views.linear or 2 * design.r != design.d + 1 or design.n < 4:
+        return disordered
+    working = ~unmatched & (matched > 0)
+    chances = np.bincount(evidence.event, minlength=events) * working.sum(axis=1)
+    for event in np.flatnonzero((matched * working).sum(axis=1) < (1 - _MANY_MISSES) * chances).tolist():
+        views, tracks = np.flatnonzero(working[event]), evidence.assignment[evidence.event == event]
+        steps = np.arange(_PAIRS if len(views) > 1 else 0)
+        firsts, apart = steps * len(views) // _PAIRS, 1 + steps % max(len(views) - 1, 1)
+        votes = [
+            _agree(design, values[event], tracks, views[[a, b % len(views)]])
+            for a, b in zip(firsts, firsts + apart, strict=True)
+        ]
+        disordered[event] = 2 * sum(votes) > _PAIRS
+    return disordered
+
+
+def _agree(design: Design, values: Floats, tracks: Ints, pair: Ints) -> bool:
+    shared = np.linalg.svd(design.directions[pair].reshape(-1, design.d))[0][:, -1].reshape(2, -1) * [
+        [1],
+        [-1],
+    ]
+    joined, keys = tracks[(tracks[:, pair] >= 0).all(axis=1)], []
+    for view, axis in zip(pair, shared, strict=True):
+        loose = np.delete(values[view], joined[:, view], axis=0)
+        shift = 0 if design.views.shifts is None else design.views.shifts.floats[view]
+        keys.append(np.sort((loose[~np.isnan(loose[:, 0])] - shift) @ axis))
+    if min(map(len, keys)) < _LEAST_VALUES:
+        return False
+    above = np.clip(np.searchsorted(keys[1], keys[0]), 1, len(keys[1]) - 1)
+    across = np.minimum(np.abs(keys[1][above] - keys[0]), np.abs(keys[1][above - 1] - keys[0]))
+    return bool(np.median(across) < _AGREEING * np.median(np.diff(keys[1])) / 2)
