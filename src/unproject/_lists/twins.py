@@ -1,8 +1,8 @@
 """Twins: other point sets with the very same projections, as symmetric scenes and views have.
 
 Noise makes one of two twins fit better, often by many nats, and that says nothing about which is real. Where
-chance lets next to no ghost through, a second set of tracks that covers the same values can only be a twin, so
-the two are weighed alike. Values that are tied count as one, which no list of exchanges could afford.
+chance lets next to no ghost through, a second set of tracks that covers the same values can only be a twin,
+so the two are weighed alike. Values that are tied count as one, which no list of exchanges could afford.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Images that agree two at a time but not all together, as when they are in the wrong order.
 
-Two parallel images of the same points share one coordinate, whatever their angles are. So values that no track
-joins should agree in it no more often than chance has them. If they do, the tracks are fragments.
+Two parallel images of the same points share one coordinate, whatever their angles are. So values that no
+track joins should agree in it no more often than by chance. If they do, the tracks are fragments.
 """
 
 from __future__ import annotations
