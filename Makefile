@@ -1,9 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNEL_TESTS := tests/api/test_contract.py tests/solvers/test_lattice.py tests/rows tests/lists tests/mixture
 
-.PHONY: demo test test-bounds test-package lint benchmark
+.PHONY: demo test test-package lint docs benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/unproject demo
@@ -11,24 +10,27 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(BIN)/pytest -n auto
 
-# Cached kernels ignore the flag, so this needs a cache of its own.
-test-bounds: $(VENV)/.test
-	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$$cache $(BIN)/pytest -n auto $(KERNEL_TESTS)
-
+# The wheel, away from the source, on the lowest versions that it declares: first alone, then with its extras.
 test-package: $(VENV)/.lint
 	work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && \
 	$(BIN)/python -m build --outdir $$work > $$work/build.log && \
-	$(PYTHON) -m venv $$work/env && cd $$work && env/bin/pip install --quiet *.whl && \
+	$(BIN)/python .ci/floors.py > $$work/floors.txt && \
+	$(PYTHON) -m venv $$work/env && cd $$work && wheel=$$(echo *.whl) && \
+	env/bin/pip install --quiet --no-compile --constraint floors.txt $$wheel && \
+	env/bin/unproject demo && \
 	env/bin/unproject simulate -d 20 -k 3 -n 22 -o job && \
 	env/bin/unproject recover job/directions.csv job/values.csv -o points.csv && \
-	env/bin/unproject verify job/directions.csv job/values.csv job/points.csv
+	env/bin/pip install --quiet --no-compile --constraint floors.txt "$$wheel[all]" && \
+	env/bin/unproject verify job/directions.csv job/values.csv job/points.csv --plot points.png
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 benchmark: $(VENV)/.test $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks
@@ -39,6 +41,6 @@ $(VENV)/.base: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/python -m pip install --quiet --editable ".[all]" --group $*
 	touch $@
