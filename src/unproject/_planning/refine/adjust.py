@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from unproject._model.types import Floats
+from unproject._model.types import Bools, Floats
 from unproject._planning.refine.geometry import Geometry, Links
 
 ROUNDING = 1e-11
@@ -108,6 +108,13 @@ def _typical(misfit: Floats, links: Links, freedom: float) -> float:
     return float(_MEDIAN_TO_SIGMA * np.median(sizes) * np.sqrt(sizes.size / spare))
 
 
+def _outlying(distances: Floats, seen: Bools, noise: float) -> Floats:
+    """Each distance (n, k) over the most that is usual. A view that is off as a whole has no outliers."""
+    ranks = seen.shape[1] - 1 - seen.sum(axis=1, keepdims=True) // 2
+    medians = np.take_along_axis(np.sort(distances, axis=1), ranks, axis=1)
+    return np.asarray(distances / (_OUTLIER * np.maximum(medians, noise)))
+
+
 def adjust(geometry: Geometry, links: Links, most_steps: int = 20) -> Fit:
     """Gauss-Newton steps, reweighted so that a few wrong links do no harm."""
     links, origin = thinned(links), geometry.position
@@ -115,7 +122,7 @@ def adjust(geometry: Geometry, links: Links, most_steps: int = 20) -> Fit:
     for _ in range(most_steps):
         misfit = residuals(geometry, links)
         noise = max(_typical(misfit, links, freedom), 1e-150)
-        off = np.linalg.norm(misfit, axis=2, keepdims=True) / (_OUTLIER * noise)
+        off = _outlying(np.linalg.norm(misfit, axis=2), links.seen, noise)[:, :, None]
         normal = linearise(geometry, links._replace(weights=links.weights / np.maximum(off, 1.0)))
         damping = max(noise**2, normal.floor)
         # With exact values the prior is lost in rounding. It still chooses the gauge, and then lets go.

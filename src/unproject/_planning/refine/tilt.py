@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 from scipy.spatial import KDTree
 from scipy.special import expit
 
@@ -23,7 +24,7 @@ from unproject._planning.refine.adjust import adjust, supported
 from unproject._planning.refine.geometry import Geometry, Links, Start, link
 
 # Lengths are shares of half the image's width.
-_DEPTH, _FIRST_NOISE, _LEAST_NOISE, _USUAL_SHIFT = 0.4, 0.004, 1e-4, 0.3
+_DEPTH, _FIRST_NOISE, _LEAST_NOISE, _USUAL_SHIFT = 0.4, 0.004, 5e-4, 0.3
 _SLACK = 0.007
 """By how much an image may differ from its neighbours in rotation, magnification and tilt."""
 _LEAK = 0.1
@@ -33,7 +34,7 @@ _PICKED = 0.8
 _DROPPED, _SURE, _SUREST = -3.0, 3.0, 15.0
 """Log odds that a track is a bead: two misses end a new one, and ten end any."""
 _LONG = 5
-_VOTERS, _PEAKS, _NEIGHBOURS, _SEEDS, _PATIENCE = 200, 3, 3, 8, 4
+_MOST_VOTES, _PEAKS, _NEIGHBOURS, _SEEDS, _PATIENCE = 1_000_000, 3, 3, 8, 4
 _GROWTH = 1.7
 """All images are adjusted together whenever their number has grown by this factor."""
 _LOCAL = ("shift", "rotation", "magnification", "angle")
@@ -64,7 +65,7 @@ def align_images(geometry: Geometry, values: Floats, reach: float, context: Cont
         return Start(geometry)
     whole = Geometry(best.geometry.views, geometry.parts, best.geometry.steps)
     whole = whole.fitting(supported(whole, links, best.noise))
-    return Start(adjust(whole, links, 3).geometry, tuple(np.flatnonzero(~best.placed).tolist()))
+    return Start(adjust(whole, links).geometry, tuple(np.flatnonzero(~best.placed).tolist()))
 
 
 class _Tracks:
@@ -175,9 +176,9 @@ class _Tracks:
         variance[:, 1] += _LEAK**2 * variance[:, 0]
         picks = self.series.align(np.array([image]), self.values[image, places][None])[0]
         # A track votes by its chance of being a bead, and by how sharply it predicts.
-        spread, predicted = (_SLACK * self.reach) ** 2 + variance[:, 0], points @ directions.T
-        chance = expit(self.log_odds) / spread
-        width = 2 * np.sqrt(np.average(spread, weights=chance / np.sqrt(spread)))
+        spread, predicted = (_SLACK * self.reach) ** 2 + variance, points @ directions.T
+        chance = expit(self.log_odds) / spread[:, 0]
+        width = 2 * np.sqrt(np.average(spread, axis=0, weights=chance / np.sqrt(spread[:, 0])))
         tree = KDTree(picks, balanced_tree=False)
         placings = [
             self._settle(image, tree, points, variance, shift, width)
@@ -187,7 +188,7 @@ class _Tracks:
             self._extend(image, best._replace(picks=np.where(best.picks >= 0, places[best.picks], -1)))
 
     def _settle(
-        self, image: int, tree: KDTree, points: Floats, variance: Floats, shift: Floats, width: float
+        self, image: int, tree: KDTree, points: Floats, variance: Floats, shift: Floats, width: Floats
     ) -> _Placing:
         """Fit one image from a shift that is right to about `width`, averaging over which pick is whose."""
         (cos, _, sin), _ = directions = self.series.aligned_directions[image]
@@ -231,23 +232,22 @@ class _Tracks:
         return _Placing(log_odds, step, np.where(won, choice, -1), np.log(np.where(won, gains, 1 - in_view)))
 
 
-def _vote(picks: Floats, predicted: Floats, chance: Floats, width: float, limit: float) -> list[Floats]:
-    """The shifts that most picks and predictions agree on, to within `width`, the best first."""
-    voters = np.argsort(-chance, kind="stable")[:_VOTERS]
-    side = 2 * int(limit / width) + 5
+def _vote(picks: Floats, predicted: Floats, chance: Floats, width: Floats, limit: float) -> list[Floats]:
+    """The shifts that most picks and predictions agree on, to within `width` (2,), the best first."""
+    voters = np.argsort(-chance, kind="stable")[: 1 + _MOST_VOTES // len(picks)]
+    sides = 2 * (limit / width).astype(np.intp) + 5
     across, along = (
-        np.clip((picks[:, axis] - predicted[voters, axis, None]) / width + side / 2, 0, side - 1).astype(
-            np.intp
-        )
-        for axis in range(2)
+        np.clip((picks[:, i] - predicted[voters, i, None]) / width[i] + side / 2, 0, side - 1).astype(np.intp)
+        for i, side in enumerate(sides)
     )
-    counts = np.bincount((across * side + along).ravel(), np.repeat(chance[voters], len(picks)), side * side)
-    counts = counts.reshape(side, side)[1:-1, 1:-1]
+    counts = np.bincount((across * sides[1] + along).ravel(), np.repeat(chance[voters], len(picks)), sides.prod())
+    counts = counts.reshape(sides)[1:-1, 1:-1]
     boxes = counts[1:] + counts[:-1]
     boxes = boxes[:, 1:] + boxes[:, :-1]
+    boxes -= uniform_filter1d(boxes, 9, axis=1)  # Wrong pairs heap up where the images overlap most.
     shifts, most = list[Floats](), boxes.max()
     while len(shifts) < _PEAKS and boxes.max() > 0.7 * most:
-        i, j = divmod(int(boxes.argmax()), len(boxes))
-        shifts.append((np.array([i, j]) + 2 - side / 2) * width)
+        i, j = divmod(int(boxes.argmax()), boxes.shape[1])
+        shifts.append((np.array([i, j]) + 2 - sides / 2) * width)
         boxes[max(i - 1, 0) : i + 2, max(j - 1, 0) : j + 2] = 0
     return shifts
