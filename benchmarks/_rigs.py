@@ -14,7 +14,10 @@ _TIPS = [[20, 18], [-22, 20], [21, -19], [-19, -21]]
 
 def rig(count):
     """Pinhole cameras on a square about the z axis, all facing the origin."""
-    rotations = [Rotation.from_euler("yx", tip, degrees=True).as_matrix() @ np.diag([1, -1, -1]) for tip in _TIPS[:count]]
+    rotations = [
+        Rotation.from_euler("yx", tip, degrees=True).as_matrix() @ np.diag([1, -1, -1])
+        for tip in _TIPS[:count]
+    ]
     intrinsics = [[FOCAL / PIXEL, 0, SIZE / 2], [0, FOCAL / PIXEL, SIZE / 2], [0, 0, 1]]
     return Cameras([intrinsics] * count, rotations, [[0, 0, DISTANCE]] * count, size=(SIZE, SIZE))
 
@@ -32,7 +35,7 @@ def frame(cameras, particles, rng, noise=0.2, missing=0.05, strays=0.05):
 
 
 def behind(labels, assignment):
-    """For each track, shape (n, tracks), the point that gave two or more of its pixels and most of them, or -1."""
+    """For each column of the assignment, the point that gave most of its pixels and at least two, or -1."""
     table = np.array([np.append(own, -1)[places] for own, places in zip(labels, assignment, strict=True)])
     votes = ((table[:, None] == table) & (table >= 0)).sum(axis=1)
     best = np.take_along_axis(table, votes.argmax(axis=0)[None], 0)[0]
@@ -50,7 +53,12 @@ class OpenPTV:
         media = self.control.get_multimedia_params()
         media.set_n1(1.0), media.set_layers([1.0], [1.0]), media.set_n3(1.0)
         depth = HALF[2] + 0.5
-        self.volume = VolumeParams(x_span=[-HALF[0], HALF[0]], z_spans=[[-depth, depth]] * 2, epipolar_band=tolerance * PIXEL, min_correlation=0)
+        self.volume = VolumeParams(
+            x_span=[-HALF[0], HALF[0]],
+            z_spans=[[-depth, depth]] * 2,
+            epipolar_band=tolerance * PIXEL,
+            min_correlation=0,
+        )
         self.volume.set_cn(0), self.volume.set_cnx(0), self.volume.set_cny(0), self.volume.set_csumg(0)
         self.calibrations = []
         for rotation, centre in zip(cameras.rotations, cameras.centres, strict=True):
@@ -78,7 +86,12 @@ class OpenPTV:
         from optv.correspondences import MatchedCoords, correspondences
         from optv.orientation import point_positions
 
-        flat = [MatchedCoords(each, self.control, cal) for each, cal in zip(targets, self.calibrations, strict=True)]
+        flat = [
+            MatchedCoords(each, self.control, cal)
+            for each, cal in zip(targets, self.calibrations, strict=True)
+        ]
         matches = np.hstack(correspondences(targets, flat, self.calibrations, self.volume, self.control)[1])
         places = np.array([each.get_by_pnrs(row) for each, row in zip(flat, matches, strict=True)])
-        return matches, point_positions(places.transpose(1, 0, 2), self.control, self.calibrations, self.volume)[0]
+        return matches, point_positions(
+            places.transpose(1, 0, 2), self.control, self.calibrations, self.volume
+        )[0]

@@ -215,6 +215,13 @@ class Choice:
         """The tracks that take only values without an owner."""
         return np.asarray(np.einsum("tn->t", owner[self.pool.picks]) == -self.pool.picks.shape[1])
 
+    def likely(self) -> tuple[Tracks, Floats]:
+        """The tracks with a chance to speak of, and their chances. The best choice alone fits too well."""
+        if not self._pack.geometry.few_views:
+            return self.pool[self.chosen], np.ones(np.count_nonzero(self.chosen))
+        rows = np.flatnonzero(self.chances > _NO_DOUBT / 10)
+        return self.pool[rows], self.chances[rows]
+
     def probabilities(self, rows: Ints) -> Floats:
         """The share of the readings that hold each of these chosen points."""
         return np.minimum(1 - self.weights[rows, FAR] / (1 + self.weights[rows, ANY]), self.ceiling[rows])

@@ -12,10 +12,11 @@ from unproject._lists.fit import least_squares
 from unproject._lists.model import Model
 from unproject._lists.neighbours import nearest_other, share
 from unproject._lists.pack import Pack
+from unproject._lists.rates import chance_of_wide
 from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import Tracks, spare
 from unproject._model.evidence import Evidence
-from unproject._model.likelihood import TAIL_WIDTH, chance_of
+from unproject._model.likelihood import TAIL_WIDTH
 from unproject._model.types import Floats, Ints
 
 _CONFUSED, _MOSTLY_CONFUSED = 2.0, 0.6
@@ -40,7 +41,7 @@ def gather(findings: Findings) -> Evidence:
     misfit[~seen] = 0.0
     squares = points.by_event(np.einsum("tnr,tnr->t", misfit, misfit), pack.size)
     numbers = points.by_event(np.einsum("tn->t", seen * geometry.r), pack.size)
-    misfit[~seen] = np.nan
+    misfit[(precision[:, 0] != pack.precision[:, 0])[np.maximum(picks, 0)] | ~seen] = np.nan
     crowding = _crowding(findings)
     # Swaps of near values blur a point. Matching them by rank also biases it, however many views there are.
     widening = 1 + findings.blur + crowding * (1 + crowding / 16 * geometry.n * geometry.r / geometry.d)
@@ -72,7 +73,7 @@ def gather(findings: Findings) -> Evidence:
 def _with_shared_values(model: Model, points: Tracks) -> tuple[Ints, Floats]:
     """The picks with merged values filled in. Such a value counts only as far as its projections agree."""
     pack = model.pack
-    picks, span = share(pack, points, model.noise, model.reach[points.event])
+    picks, span = share(model, points)
     if picks is points.picks:
         return picks, pack.precision
     return picks, pack.precision / (1 + (np.nan_to_num(span) / model.noise[pack.event]) ** 2)[:, None]
@@ -81,8 +82,7 @@ def _with_shared_values(model: Model, points: Tracks) -> tuple[Ints, Floats]:
 def _noise_variances(model: Model, points: Tracks) -> Floats:
     """Each point's variance of noise, allowing for its chance of being wide and for doubt over the level."""
     pack, event = model.pack, points.event
-    odds = np.log(model.tail)[event] - spare(pack, points) * math.log(TAIL_WIDTH)
-    wide = chance_of(odds + points.squares / model.noise[event] ** 2 * (1 - TAIL_WIDTH**-2) / 2)
+    wide = chance_of_wide(spare(pack, points), points.squares / model.noise[event] ** 2, model.tail[event])
     level = model.noise
     if (estimated := np.isfinite(model.freedom)).any():
         # Student's t, so that an estimate from few residuals still gives intervals that cover.

@@ -14,7 +14,7 @@ from unproject._lists.model import Model
 from unproject._lists.noise import cost_of_level
 from unproject._lists.rates import Counts, is_checked
 from unproject._lists.tracks import Tracks, owners, stack
-from unproject._lists.twins import find_twins, one_twin
+from unproject._lists.twins import find_twins
 from unproject._model.likelihood import MISSTATED, SOLVED, UNSEEN, chance_of
 from unproject._model.types import Bools, Floats, Ints
 
@@ -41,6 +41,7 @@ class Findings:
         perfect = pack.counts.astype(float)
         self.counts = Counts(perfect[:, 0].copy(), perfect, *np.zeros((3, *perfect.shape)))
         self._closed: list[tuple[Tracks, Floats]] = []
+        self._choices: list[tuple[Choice, Bools]] = []
 
     def count(self, events: Bools, counts: Counts) -> None:
         for ours, theirs in zip(vars(self.counts).values(), vars(counts).values(), strict=True):
@@ -76,11 +77,9 @@ class Findings:
             ours[events] = theirs[events]
         blur = weights[:, BLUR] / np.maximum(total - weights[:, FAR], 1) / model.pack.geometry.d
         self._closed.append((points, np.column_stack([choice.probabilities(rows), blur])))
+        self._choices.append((choice, events.copy()))
         self._note_rivals(choice, rows, events & (choice.cheapest < -math.log(1 - SOLVED) + 1))
-        for event in np.unique(pool.event[twinned]).tolist():
-            own = rows[pool.event[rows] == event]
-            twin = one_twin(model, twins[twins.event == event], np.count_nonzero(twinned[own]))
-            self.rivals[event] = np.vstack([pool.points[own[~twinned[own]]], twin])
+        self.rivals |= twins
 
     def _further_points(self, choice: Choice, points: Tracks, events: Bools) -> Floats:
         """The summed odds on the tracks that take only values which these points leave."""
@@ -121,6 +120,14 @@ class Findings:
     def blur(self) -> Floats:
         """For each point, the variance that swaps of near values add, in units of the noise's."""
         return self._all[1][:, 1]
+
+    def likely(self) -> tuple[Tracks, Floats]:
+        """All tracks with a chance to speak of, and their chances."""
+        parts = [(*choice.likely(), events) for choice, events in self._choices]
+        tracks, order = stack(*(part[0] for part in parts))
+        return tracks, np.concatenate([chances * events[part.event] for part, chances, events in parts])[
+            order
+        ]
 
     def explain_little(self) -> Bools:
         """Whether checked points account for few of the values, or only by missing many or by wider noise."""

@@ -13,18 +13,19 @@ from unproject._lists.grid import MEAN, VARIANCE
 from unproject._lists.noise import SIGNIFICANT, find_noise
 from unproject._lists.pack import Pack
 from unproject._lists.prior import Prior
-from unproject._lists.rates import is_checked
+from unproject._lists.rates import chance_of_wide, is_checked
 from unproject._lists.search import finish, search
 from unproject._lists.tracks import Tracks, spare
 from unproject._model.context import Deadline
-from unproject._model.likelihood import MISSTATED, TAIL_SHARE, TAIL_WIDTH, chance_of
+from unproject._model.likelihood import MISSTATED, TAIL_SHARE, TAIL_WIDTH
 from unproject._model.types import Floats
 
-LEAST_EVENTS = 5
-"""Fewer are better left to show their own rates."""
+_LEAST_BUSY = 5
+"""Events with several points that it takes to show the resolution."""
 _WEIGHT = 10.0
 """The most events that a batch's rates count as. No two events are quite alike."""
-_PASSES = 4
+_PASSES, _NOISE_STEPS = 4, 30
+_MOST_WIDE = 0.3
 _SETTLED = 0.15
 
 
@@ -65,8 +66,10 @@ def _pooled_level(pack: Pack, k: int | None, deadline: Deadline) -> float | None
 
 def _scene(pack: Pack) -> tuple[Floats, float]:
     """The centre and the spread of all the events together."""
-    seen = pack.counts.ravel() > 0
-    centre = np.median(pack.centre[pack.totals > 0], axis=0)
+    views = np.count_nonzero(pack.counts, axis=1)
+    fullest = views == views.max()
+    seen = ((pack.counts > 0) & fullest[:, None]).ravel()
+    centre = np.median(pack.centre[fullest], axis=0)
     offsets = pack.grid.moments[:, MEAN] - np.tile(pack.geometry.project(centre[None])[0], (pack.size, 1))
     squares = np.sort((offsets**2 + pack.grid.moments[:, VARIANCE])[seen], axis=None)
     # The largest are left out, so that one gross value spoils nothing.
@@ -77,7 +80,7 @@ def _scene(pack: Pack) -> tuple[Floats, float]:
 def _update(prior: Prior, findings: Findings) -> Prior:
     model, counts, pack = findings.model, findings.counts, findings.model.pack
     points = findings.points[is_checked(pack, findings.points)]
-    noise, tail = _noise(pack, points, prior)
+    noise, tail = _noise(pack, *findings.likely(), prior)
     busy = points.by_event(None, pack.size) > 1
     attributes = [
         learn_attribute(name, each, pack.view, points.picks) for name, each in pack.attributes.items()
@@ -91,34 +94,25 @@ def _update(prior: Prior, findings: Findings) -> Prior:
         noise=noise,
         tail=tail,
         # A gap far below the other events' is more likely a stray's than the truth.
-        resolution=float(np.quantile(model.resolution[busy], 0.05)) if busy.sum() >= LEAST_EVENTS else np.inf,
+        resolution=float(np.quantile(model.resolution[busy], 0.05)) if busy.sum() >= _LEAST_BUSY else np.inf,
         attributes=tuple(each for each in attributes if each is not None),
     )
 
 
-def _noise(pack: Pack, points: Tracks, prior: Prior) -> tuple[float | None, float]:
+def _noise(pack: Pack, points: Tracks, chances: Floats, prior: Prior) -> tuple[float | None, float]:
     """The level and the share of wide noise, by EM. A stated level stands unless it is clearly too low."""
-    points = points[spare(pack, points) > 0]
-    if not len(points):
+    numbers, chances = spare(pack, points), chances * is_checked(pack, points)
+    if (freedom := float(chances @ numbers)) < 1:
         return prior.noise, prior.tail
-    numbers, squares = (
-        spare(pack, points),
-        points.squares / (1 if pack.stated is None else pack.stated[points.event] ** 2),
-    )
-    variance, tail = squares.sum() / numbers.sum() + 1e-300, 0.02
-    for _ in range(30):
-        wide = chance_of(
-            np.log(tail / (1 - tail))
-            - numbers * np.log(TAIL_WIDTH)
-            + squares / variance * (1 - TAIL_WIDTH**-2) / 2
-        )
-        variance = (squares * (1 - wide * (1 - TAIL_WIDTH**-2))).sum() / numbers.sum() + 1e-300
-        variance, tail = (
-            max(variance, float(pack.stated is not None)),
-            min((wide.sum() + 20 * TAIL_SHARE) / (len(wide) + 20), 0.3),
-        )
-    excess = numbers.sum() / 2 * (variance - 1 - np.log(variance))
-    stands = pack.stated is not None and excess < np.log(np.sqrt(numbers.sum()) / MISSTATED)
+    squares = points.squares / (1 if pack.stated is None else pack.stated[points.event] ** 2)
+    least = 1.0 if pack.stated is not None else float(np.median(pack.rounding)) ** 2
+    variance, tail = max(chances @ squares / freedom, least), 0.02
+    for _ in range(_NOISE_STEPS):
+        wide = chance_of_wide(numbers, squares / variance, tail)
+        variance = max(chances @ (squares * (1 - wide * (1 - TAIL_WIDTH**-2))) / freedom, least)
+        tail = min((chances @ wide + 20 * TAIL_SHARE) / (chances.sum() + 20), _MOST_WIDE)
+    excess = freedom / 2 * (variance - 1 - np.log(variance))
+    stands = pack.stated is not None and excess < np.log(np.sqrt(freedom) / MISSTATED)
     return None if stands else float(np.sqrt(variance)), float(max(tail, TAIL_SHARE))
 
 

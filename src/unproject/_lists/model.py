@@ -7,13 +7,13 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import entr, gammaln
 
 from unproject._lists.attributes import Attribute, track_means
 from unproject._lists.pack import Pack, log_student
 from unproject._lists.score import HIDDEN, Rates, Table, score_all
 from unproject._lists.tracks import Tracks, projections, spare
-from unproject._model.types import Bools, Floats, Ints
+from unproject._model.types import Bools, Floats
 
 IMPOSSIBLE = -1e3
 _MERGING = 0.7
@@ -125,7 +125,9 @@ class Model:
         pack, reach = self.pack, self.reach
         if not reach.any():
             return np.empty((0, 0))
-        rows, views = np.nonzero((tracks.picks < 0) & (reach > 0)[tracks.event, None])
+        rows, views = np.nonzero(
+            (tracks.picks < 0) & (reach > 0)[tracks.event, None] & (self.miss < 0.5)[tracks.event]
+        )
         event, merging = tracks.event[rows], np.full(tracks.picks.shape, -np.inf)
         near = pack.nearest(
             event * pack.geometry.n + views, projections(pack, tracks.points[rows], views), reach[event]
@@ -143,21 +145,36 @@ class Model:
             )
         return merging
 
-    def significance(self, points: Tracks) -> Floats:
+    def significance(self, points: Tracks, chances: Floats | None = None) -> Floats:
         """For each event, the log of the odds on these points against values that are unrelated.
 
-        That is the likelihood of the points over the number of ways to pick their values.
+        That is the likelihood of the points over the number of ways to pick their values. With `chances`
+        from belief propagation, it is Bethe's estimate of the sum over all readings.
         """
-        pack = self.pack
-        points = points[spare(pack, points) > 0]
+        pack, (n, r) = self.pack, (self.pack.geometry.n, self.pack.geometry.r)
+        weights = (1.0 if chances is None else chances) * (spare(pack, points) > 0)
         chance = np.einsum("tn->t", np.append(pack.densities[0], np.zeros(-HIDDEN))[points.picks])
-        k = points.by_event(None, pack.size)
-        used = np.bincount(pack.cell[points.picks[points.picks >= 0]], minlength=pack.counts.size).reshape(
-            pack.counts.shape
+        fit = weights * (self._score(points)[1] - chance)
+        if len(merging := self._merging(points)):
+            # A merged value stands where its second point puts it, too.
+            closeness = r * np.log(pack.spread / np.maximum(self.reach, pack.rounding)) - np.log(
+                pack.counts.clip(1).mean(axis=1)
+            )
+            fit += np.isfinite(merging).sum(axis=1) * np.maximum(closeness, 0)[points.event]
+        held = np.bincount((points.picks - HIDDEN).ravel(), np.repeat(weights, n), len(pack.cell) - HIDDEN)[
+            -HIDDEN:
+        ].clip(max=1)
+        k, used = points.by_event(weights, pack.size), pack.by_cell(held)
+        ways = (
+            gammaln(pack.counts + 1)
+            - gammaln(pack.counts - used + 1)
+            + _log_choose(np.maximum(k[:, None], used), used)
         )
-        ways = gammaln(pack.counts + 1) - gammaln(pack.counts - used + 1) + _log_choose(k[:, None], used)
-        fit = points.by_event(self._score(points)[1] - chance, pack.size)
-        return np.asarray(fit - np.einsum("en->e", ways) + gammaln(k + 1))
+        odds = points.by_event(fit, pack.size) - np.einsum("en->e", ways) + gammaln(k + 1)
+        if chances is not None:
+            entropy = points.by_event(entr(weights) - (points.hits - 1) * entr(1 - weights), pack.size)
+            odds += np.maximum(entropy + pack.by_event(entr(1 - held)), 0)
+        return np.asarray(odds)
 
     def where(self, changing: Bools, old: Model) -> Model:
         """This model for some events, and the old one for the rest."""
@@ -171,5 +188,5 @@ class Model:
         return Model(**parts)
 
 
-def _log_choose(n: Floats, k: Ints) -> Floats:
+def _log_choose(n: Floats, k: Floats) -> Floats:
     return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))

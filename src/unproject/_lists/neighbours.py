@@ -42,14 +42,17 @@ def find_resolution(pack: Pack, owned: Bools, noise: Floats) -> Floats:
     return np.where(resolution > noise, resolution, 0.0)
 
 
-def share(pack: Pack, points: Tracks, noise: Floats, reach: Floats) -> tuple[Ints, Floats]:
+def share(model: Model, points: Tracks) -> tuple[Ints, Floats]:
     """Let points that miss a view join its nearest value, if that lies between the projections of its group.
 
-    `reach` is how far each point may look. Returns the picks with the shared values filled in and, for each
-    value, how far apart the projections that share it lie, or NaN.
+    Returns the picks with the shared values filled in and, for each value, how far apart the projections
+    that share it lie, or NaN.
     """
+    pack, noise, reach = model.pack, model.noise, model.reach[points.event]
     picks, event, span = points.picks, points.event, np.full(len(pack.cell), np.nan)
-    rows, views = np.nonzero((picks < 0) & (picks > HIDDEN) & (reach > 0)[:, None])
+    rows, views = np.nonzero(
+        (picks < 0) & (picks > HIDDEN) & (reach > 0)[:, None] & (model.miss < 0.5)[event]
+    )
     if not len(rows):
         return picks, span
     projections, joined = pack.geometry.project(points.points), np.maximum(picks, -1)

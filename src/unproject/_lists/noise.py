@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from unproject._lists.choose import Choice
 from unproject._lists.grow import FINEST, Effort, grow
 from unproject._lists.pack import Pack
 from unproject._lists.rates import first_model
+from unproject._lists.tracks import spare
 from unproject._model.likelihood import NOISE_RANGE
 from unproject._model.types import Bools, Floats
 
 SIGNIFICANT = 9.0
 """The log odds over chance at which a level counts as found: about ten thousand to one."""
-_LADDER = (FINEST, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 8e-3, 0.02, 0.05, 0.12)
+_LADDER = (FINEST, 1e-5, 1e-4, 3e-4, 8e-4, 2e-3, 4e-3, 8e-3, 0.02, 0.05, 0.12)
 """Noise levels to try, over the spread. A search finds most points from a level within a factor of two."""
 _SEEDS = 128
 """From each view. They show the level to a few percent."""
@@ -38,6 +40,10 @@ def find_noise(
     best, noise, share = np.full(pack.size, -np.inf), FINEST * spread, np.zeros(pack.size)
     effort, climbing = _effort(pack), events & (pack.totals > 0)
     stride = np.ones(pack.size) if effort.stride is None else effort.stride
+    even = (
+        (pack.counts == pack.counts[:, :1]).all(axis=1) & (stride == 1) & (geometry.n == geometry.fixing + 1)
+    )
+    faults = np.where(even, 0.0, _FAULTS)
     # The lowest rungs are only for events in which chance fits abound above them.
     ghosts = min(geometry.fixing + 1, geometry.n) * np.log(np.maximum(most, 1))
     checks = max(min(geometry.fixing + 1, geometry.n) * geometry.r - geometry.d, 1)
@@ -56,20 +62,27 @@ def find_noise(
         )
         if not (trying := climbing & needed & (level > above)).any():
             continue
-        model = first_model(pack, level, k, _FAULTS)
+        model = first_model(pack, level, k, faults)
         pool, _ = yield from grow(model, trying[pack.event], effort)
-        points = pool[Choice(model, pool, np.empty(0, np.intp)).chosen]
-        numbers = total(points.by_event(points.hits * geometry.r - geometry.d, pack.size))
-        squares = total(points.by_event(points.squares, pack.size) / unit**2)
-        shown = np.maximum(unit * np.sqrt(squares / np.maximum(numbers, 1)), pack.rounding)
-        sampled = points.by_event(None, pack.size) * np.log(stride)
-        odds = total(first_model(pack, shown, k, _FAULTS).significance(points) + sampled) - cost_of_level(
-            numbers
+        points, chances = Choice(model, pool, np.empty(0, np.intp)).likely()
+        numbers = total(points.by_event(chances * spare(pack, points), pack.size))
+        squares = total(points.by_event(chances * points.squares, pack.size) / unit**2)
+        shown = np.maximum(unit * np.sqrt(squares / np.maximum(numbers, 1e-9)), pack.rounding)
+        odds = replace(model, noise=shown).significance(points, chances)
+        odds += points.by_event(chances, pack.size) * np.log(stride)
+        explained = points.by_event(chances * points.hits, pack.size) * stride
+        # Independent strays seldom leave the views' counts equal.
+        odds -= (
+            even
+            * (geometry.n - 1)
+            / 2
+            * np.log1p(2 * np.pi * np.maximum(pack.totals - explained, 0) / geometry.n)
         )
-        explained = total(points.by_event(points.hits, pack.size) * stride) / np.maximum(
-            total(pack.totals), 1
+        odds, explained = (
+            total(odds) - cost_of_level(numbers),
+            total(explained) / np.maximum(total(pack.totals), 1),
         )
-        better = trying & (odds > best) & (numbers > 0)
+        better = trying & (odds > best) & (numbers > 0.5)
         best[better], share[better] = odds[better], explained[better]
         noise[better] = (shown * (1 + np.maximum(numbers, 1) ** -0.5))[better]
         climbing &= ~(better & (odds > SIGNIFICANT) & (explained > 0.8) & (shown <= level))

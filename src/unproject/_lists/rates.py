@@ -41,7 +41,7 @@ class Counts:
     """The strays, and the values of points that too few views saw to check them."""
 
 
-def first_model(pack: Pack, noise: Floats, k: int | None, faults: float = 0.0) -> Model:
+def first_model(pack: Pack, noise: Floats, k: int | None, faults: Floats | float = 0.0) -> Model:
     """The model before any point is found. Rows of equal length are taken to be perfect."""
     typical = np.maximum(np.sort(pack.counts, axis=1)[:, pack.geometry.n // 2], 1)
     count = typical.astype(float) if k is None else np.full(pack.size, float(k))
@@ -74,18 +74,24 @@ def known_noise(pack: Pack) -> Floats | None:
     return np.maximum(level, pack.rounding)
 
 
-def with_noise_of(model: Model, points: Tracks) -> Model:
+def chance_of_wide(numbers: Floats, squares: Floats, tail: Floats | float) -> Floats:
+    """The chance that a track's noise is wide. `squares` is its misfit in units of the usual variance."""
+    odds = np.log(tail / (1 - tail)) - numbers * math.log(TAIL_WIDTH) + squares * (1 - TAIL_WIDTH**-2) / 2
+    return chance_of(odds)
+
+
+def with_noise_of(model: Model, points: Tracks, chances: Floats | float = 1.0) -> Model:
     """The model with the noise that the points' misfits show, unless a known level will do."""
     pack, numbers = model.pack, spare(model.pack, points)
-    misfit = points.squares / model.noise[points.event] ** 2 / 2
-    odds = np.log(model.tail)[points.event] - numbers * math.log(TAIL_WIDTH) + misfit * (1 - TAIL_WIDTH**-2)
+    wide = chance_of_wide(numbers, points.squares / model.noise[points.event] ** 2, model.tail[points.event])
+    chances = chances * (numbers > 0)
+    tested, freedom = points.by_event(chances, pack.size), points.by_event(chances * numbers, pack.size)
     # While most points seem wide, it is the level that is wrong.
-    wide, tested = chance_of(odds) * (numbers > 0), points.by_event(numbers > 0, pack.size)
-    wide *= (3 * points.by_event(wide, pack.size) <= tested + 2)[points.event]
-    freedom = points.by_event(numbers, pack.size)
-    squares = points.by_event(points.squares * (1 - wide * (1 - TAIL_WIDTH**-2)), pack.size)
+    wide *= (3 * points.by_event(chances * wide, pack.size) <= tested + 2)[points.event]
+    squares = points.by_event(chances * points.squares * (1 - wide * (1 - TAIL_WIDTH**-2)), pack.size)
+    freedom[freedom < 0.5] = 0.0
     shown = np.where(
-        freedom > 0, np.maximum(np.sqrt(squares / np.maximum(freedom, 1)), pack.rounding), np.nan
+        freedom > 0, np.maximum(np.sqrt(squares / np.maximum(freedom, 0.5)), pack.rounding), np.nan
     )
     noise = np.where(freedom > 0, shown * (1 + np.maximum(freedom, 1) ** -0.5 / 2), model.noise)
     if (known := known_noise(pack)) is not None:
@@ -94,7 +100,9 @@ def with_noise_of(model: Model, points: Tracks) -> Model:
             np.sqrt(freedom + 1) / MISSTATED
         )
         noise, freedom = np.where(misstated, noise, known), np.where(misstated, freedom, np.inf)
-    tail = (points.by_event(wide, pack.size) + _TAIL_POINTS * pack.prior.tail) / (tested + _TAIL_POINTS)
+    tail = (points.by_event(chances * wide, pack.size) + _TAIL_POINTS * pack.prior.tail) / (
+        tested + _TAIL_POINTS
+    )
     return replace(model, noise=noise, shown=shown, freedom=freedom, tail=tail)
 
 
@@ -119,9 +127,9 @@ def next_model(
     are taken to owe half of their leftovers to them.
     """
     pack, n = model.pack, model.pack.geometry.n
-    model, owned = with_noise_of(model, points), taken(pack, points)
+    owned = taken(pack, points)
     model = replace(model, resolution=find_resolution(pack, owned, model.noise), points=points)
-    picks, span = share(pack, points, model.noise, model.reach[points.event])
+    picks, span = share(model, points)
     free, shared = usable & ~owned & np.isnan(span), np.flatnonzero(span == span)
     leftovers, cells = pack.by_cell(free), pack.counts.size
     tracks, chances = unchecked
@@ -149,7 +157,7 @@ def next_model(
         by_cell(((picks < 0) & (picks > HIDDEN)) - clipped),
     )
     strays = np.maximum(leftovers - by_cell(np.append(free, np.zeros(-HIDDEN, bool))[picks]), 0)
-    if guess.any():
+    if (guess := guess & (np.count_nonzero(leftovers, axis=1) >= pack.geometry.fixing)).any():
         misses[guess] += (leftovers.mean(axis=1, keepdims=True) / (2 * max(n - 1, 1)))[guess]
     counts = Counts(found, by_cell((picks > HIDDEN) - clipped), misses, strays, leftovers)
     miss, tallies, background = _rates(pack, counts, owned)
@@ -193,7 +201,7 @@ def _rates(pack: Pack, counts: Counts, owned: Bools | None) -> tuple[Floats, Flo
     working = 2 * misses <= trials
     missed = np.einsum("en,en->e", misses, working)
     # Where a fault of either kind has been seen, neither is a rare thing.
-    faulty = np.minimum(missed + np.einsum("en->e", counts.leftovers + prior.weight * prior.strays), 1)
+    faulty = np.minimum(missed + np.einsum("en->e", counts.strays + prior.weight * prior.strays), 1)
     missed = missed + UNSEEN + (1 - UNSEEN) * faulty
     pooled = missed / (np.einsum("en,en->e", trials, working) + 10)
     miss = np.where(

@@ -37,7 +37,7 @@ from unproject._model.types import Bools, Floats, Ints
 T = TypeVar("T")
 Work: TypeAlias = Generator[float, None, T]
 
-_MOST_ROUNDS = 32
+_MOST_ROUNDS, _RATE_STEPS = 32, 2
 _SETTLING_STEPS, _SETTLING_FAULTS = 40, 0.1
 
 
@@ -185,9 +185,15 @@ class _Search:
         guess = np.full(
             pack.size, turn == 0 and pack.geometry.few_views and pack.geometry.n > pack.geometry.fixing
         )
+        tracks, chances = choice.likely() if pack.geometry.few_views else (points, np.ones(len(points)))
+        model, weak = with_noise_of(self.model, tracks, chances * is_checked(pack, tracks)), pool[unchecked]
         model, counts, self.free = next_model(
-            self.model, checked, (pool[unchecked], choice.chances[unchecked]), self.k, usable, guess=guess
+            model, checked, (weak, choice.chances[unchecked]), self.k, usable, guess=guess
         )
+        # Strips leave such tracks so little to go on that their chances and the rates must settle together.
+        for _ in range(_RATE_STEPS if len(weak) and pack.geometry.r == 1 else 0):
+            chances = Choice(model, weak, self.held[:0]).chances
+            model, counts, _ = next_model(model, checked, (weak, chances), self.k, usable, guess=guess)
         self.model = (with_attributes_of(model, checked) if turn < 2 else model).where(self.open, self.model)
         self.findings.count(self.open, counts)
         if pack.geometry.few_views:

@@ -21,14 +21,14 @@ _FAR = 3.0
 """Times the radius of one point. Nearer rivals are swaps between neighbours, which exchanges weigh."""
 _MOST_GHOSTS = 0.5
 """Through a value, by chance."""
-_TIES = 8
+_TIES, _MOST_RIVALS, _NODES = 8, 2000, 200
 
 
-def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tuple[Bools, Tracks]:
-    """Which rows of the pool are chosen points that have a twin, and the points of the twins."""
+def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tuple[Bools, dict[int, Floats]]:
+    """Which rows of the pool are chosen points that a twin lacks, and one twin for each event with any."""
     pack, geometry, twinned = model.pack, model.pack.geometry, np.zeros(len(pool), bool)
     if geometry.n < geometry.fixing + 2:
-        return twinned, pool[twinned]
+        return twinned, {}
     points, counts = pool[chosen], np.maximum(pool.by_event(chosen, pack.size), 1)
     passing = np.log(np.minimum(2 * model.noise / pack.spread, 1))
     rare = (geometry.n - 1) * np.log(counts) + geometry.spare * passing < np.log(_MOST_GHOSTS)
@@ -41,7 +41,7 @@ def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tup
         near = (moves < _FAR * same_point_radius(geometry.d) * model.noise[rivals.event, None]) & (owner >= 0)
         rivals = rivals[~near.any(axis=1)]
     if len(rivals) < 2:
-        return twinned, pool[twinned]
+        return twinned, {}
     # Drop each point that the rivals do not cover, and each rival that needs another point's value.
     rows = np.flatnonzero(chosen)
     left = np.append(owners(pack, points)[:HIDDEN] < 0, np.ones(-HIDDEN, bool))
@@ -52,8 +52,17 @@ def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tup
         if stay.all() and kept.all():
             break
         rivals = rivals[kept]
-    twinned[rows[rivals.by_event(None, pack.size)[pool.event[rows]] > 0]] = True
-    return twinned, rivals
+    twins = {}
+    for event in np.unique(rivals.event).tolist():
+        own, others = rows[pool.event[rows] == event], rivals[rivals.event == event]
+        others = others[
+            np.argsort(others.squares - 20.0 * model.noise[event] ** 2 * others.hits)[:_MOST_RIVALS]
+        ]
+        twinned[own], lacks, has = _exchangeable(model, event, pool.points[own], others.points)
+        if len(has):
+            staying = np.setdiff1d(np.flatnonzero(chosen & (pool.event == event)), own[lacks])
+            twins[event] = np.vstack([pool.points[staying], has])
+    return twinned, twins
 
 
 def _covered_by(model: Model, tracks: Tracks) -> Bools:
@@ -71,14 +80,29 @@ def _covered_by(model: Model, tracks: Tracks) -> Bools:
     return covered
 
 
-def one_twin(model: Model, rivals: Tracks, count: int) -> Floats:
-    """So many of one event's rivals as share the fewest values with each other."""
-    used, places = np.zeros(len(model.pack.cell) - HIDDEN), []
-    apart = np.ones(len(rivals), bool)
-    while len(places) < count and apart.any():
-        best = int(np.argmin(np.where(apart, (used[rivals.picks] * (rivals.picks >= 0)).sum(axis=1), np.inf)))
-        used += _covered_by(model, rivals[np.array([best])])
-        places.append(rivals.points[best])
-        distances = np.linalg.norm(rivals.points - places[-1], axis=1)
-        apart &= distances > same_point_radius(model.pack.geometry.d) * model.noise[rivals.event[best]]
-    return np.array(places)
+def _exchangeable(model: Model, event: int, points: Floats, rivals: Floats) -> tuple[Bools, Bools, Floats]:
+    """The points that some twin lacks; and, for the first twin found, the points that it lacks and has."""
+    from scipy.optimize import Bounds, LinearConstraint, milp  # Slow to import, and twins are rare.
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial.distance import cdist
+
+    geometry, noise = model.pack.geometry, model.noise[event] * model.pack.coarsest[event]
+    apart = cdist(rivals, rivals) > same_point_radius(geometry.d) * noise
+    rivals = rivals[apart.argmin(axis=1) == np.arange(len(rivals))]
+    places, loads = np.vstack([points, rivals]), []
+    signs = np.repeat([-1.0, 1.0], [len(points), len(rivals)])
+    for projections in geometry.project(places).transpose(1, 0, 2):
+        count, ties = connected_components(cdist(projections, projections) < _COVERED * noise)
+        loads.append((ties == np.arange(count)[:, None]) * signs)
+    balance, marked, first = LinearConstraint(np.vstack(loads), 0, 0), np.zeros(len(points), bool), None
+    while not marked.all():
+        costs = np.append(marked - 1.0, np.zeros(len(rivals)))
+        answer = milp(
+            costs, constraints=balance, integrality=1, bounds=Bounds(0, 1), options={"node_limit": _NODES}
+        )
+        traded = np.ones(len(places), bool) if answer.x is None else answer.x > 0.5
+        if not (traded[: len(points)] & ~marked).any():
+            break
+        marked, first = marked | traded[: len(points)], traded if first is None else first
+    first = np.zeros(len(places), bool) if first is None else first
+    return marked, first[: len(points)], rivals[first[len(points) :]]

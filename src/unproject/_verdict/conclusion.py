@@ -102,7 +102,7 @@ def decide(
     errors = find_view_errors(design, values, evidence, spread)
     stderr = np.hypot(evidence.stderr, np.sqrt(errors.variance + shared_rounding(design, values, evidence)))
     left = np.count_nonzero(evidence.unexplained, axis=2)
-    unmatched, disordered, misplaced = _misplaced_views(design, values, evidence, left)
+    unmatched, disordered, misplaced = _misplaced_views(design, values, evidence, left, spread)
     beats_chance = chance_of(evidence.log_odds)
     beats_chance[list(evidence.veto)] = 0.0
     trust = beats_chance / (1 + errors.wrong + misplaced)
@@ -171,7 +171,7 @@ def _spread(values: Floats) -> Floats:
 
 
 def _misplaced_views(
-    design: Design, values: Floats, evidence: Evidence, left: Ints
+    design: Design, values: Floats, evidence: Evidence, left: Ints, spread: Floats
 ) -> tuple[Bools, Bools, Floats | float]:
     """The views that match nothing, shape (events, n); the events whose views agree only in pairs; and the
     odds that what does match is luck."""
@@ -185,7 +185,7 @@ def _misplaced_views(
     bad, fixing = unmatched.sum(axis=1), -(-design.d // design.r)
     checks = np.count_nonzero(~unmatched & (matched > 0), axis=1) - fixing
     odds = np.where(bad > 0, _BAD_GEOMETRY * _BAD_VIEW ** np.clip(checks - bad, -9.0, 9.0), 0.0)
-    disordered = find_disorder(design, values, evidence, matched, unmatched)
+    disordered = find_disorder(design, values, evidence, matched, unmatched, spread)
     return unmatched, disordered, odds + disordered / _BAD_GEOMETRY
 
 

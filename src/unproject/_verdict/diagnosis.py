@@ -41,7 +41,7 @@ class Symptoms:
 
 def diagnose(symptoms: Symptoms, statuses: list[Status]) -> list[str]:
     errors, duplicates = symptoms.errors, symptoms.evidence.duplicates
-    patterned = errors.sizes.max(axis=1) > UNDERSTATED * errors.rest
+    patterned = (errors.sizes.max(axis=1) > UNDERSTATED * errors.rest) | (errors.wrong > 1 - SOLVED)
     faulty = patterned | symptoms.disordered | symptoms.understated | symptoms.unmatched.any(axis=1)
     faulty |= False if duplicates is None else duplicates > 0
     messages = [_PLAIN] * len(statuses)

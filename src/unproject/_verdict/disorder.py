@@ -1,7 +1,8 @@
 """Images that agree two at a time but not all together, as when they are in the wrong order.
 
 Two parallel images of the same points share one coordinate, whatever their angles are. So values that no
-track joins should agree in it no more often than by chance. If they do, the tracks are fragments.
+track joins should agree in it no more often than by chance. If they do, the tracks are
+fragments. Nor should values agree in it far better than the tracks fit.
 """
 
 from __future__ import annotations
@@ -12,14 +13,15 @@ from unproject._model.design import Design
 from unproject._model.evidence import Evidence
 from unproject._model.types import Bools, Floats, Ints
 
-_MANY_MISSES = 0.25
+_MANY_MISSES, _COARSE = 0.25, 0.02
+"""Shares of the values, and of their spread, from which misses and misfit call for a look."""
 _PAIRS, _LEAST_VALUES = 12, 4
 _AGREEING = 0.15
 """A pair agrees if its loose values are typically this much nearer to each other than to their own kind."""
 
 
 def find_disorder(
-    design: Design, values: Floats, evidence: Evidence, matched: Ints, unmatched: Bools
+    design: Design, values: Floats, evidence: Evidence, matched: Ints, unmatched: Bools, spread: Floats
 ) -> Bools:
     """The events that show it. `matched` counts the values that points take in each view."""
     events, disordered = len(values), np.zeros(len(values), bool)
@@ -27,19 +29,23 @@ def find_disorder(
         return disordered
     working = ~unmatched & (matched > 0)
     chances = np.bincount(evidence.event, minlength=events) * working.sum(axis=1)
-    for event in np.flatnonzero((matched * working).sum(axis=1) < (1 - _MANY_MISSES) * chances).tolist():
+    coarse = evidence.residual > _COARSE * spread
+    for event in np.flatnonzero(
+        coarse | ((matched * working).sum(axis=1) < (1 - _MANY_MISSES) * chances)
+    ).tolist():
         views, tracks = np.flatnonzero(working[event]), evidence.assignment[evidence.event == event]
+        tracks, fit = (tracks[:0], evidence.residual[event]) if coarse[event] else (tracks, np.inf)
         steps = np.arange(_PAIRS if len(views) > 1 else 0)
         firsts, apart = steps * len(views) // _PAIRS, 1 + steps % max(len(views) - 1, 1)
         votes = [
-            _agree(design, values[event], tracks, views[[a, b % len(views)]])
+            _agree(design, values[event], tracks, views[[a, b % len(views)]], fit)
             for a, b in zip(firsts, firsts + apart, strict=True)
         ]
         disordered[event] = 2 * sum(votes) > _PAIRS
     return disordered
 
 
-def _agree(design: Design, values: Floats, tracks: Ints, pair: Ints) -> bool:
+def _agree(design: Design, values: Floats, tracks: Ints, pair: Ints, fit: float) -> bool:
     shared = np.linalg.svd(design.directions[pair].reshape(-1, design.d))[0][:, -1].reshape(2, -1) * [
         [1],
         [-1],
@@ -53,4 +59,4 @@ def _agree(design: Design, values: Floats, tracks: Ints, pair: Ints) -> bool:
         return False
     above = np.clip(np.searchsorted(keys[1], keys[0]), 1, len(keys[1]) - 1)
     across = np.minimum(np.abs(keys[1][above] - keys[0]), np.abs(keys[1][above - 1] - keys[0]))
-    return bool(np.median(across) < _AGREEING * np.median(np.diff(keys[1])) / 2)
+    return bool(np.median(across) < _AGREEING * min(np.median(np.diff(keys[1])) / 2, fit))

@@ -23,6 +23,8 @@ _MOST_VIEWS, _MOST_POINTS, _MOST_DIMENSIONS = 256, 256, 8
 _FALSE_ALARM = 1e-4
 _TOLERATED = np.array([0.02, 0.005])
 """Offsets and linear errors of these shares of the field, or within the noise, are an instrument's own."""
+_INTOLERABLE = np.array([np.inf, 0.02])
+"""Larger ones are not, however coarse the noise."""
 _WRONG_AT_TOLERANCE, _STEEPNESS = 0.01, 8
 """The odds that the geometry is wrong are these at the tolerated size, and grow as this power of it."""
 _HIDDEN = np.array([1.0, 3.0])
@@ -66,7 +68,7 @@ def find_view_errors(design: Design, values: Floats, evidence: Evidence, spread:
     if not errors.sizes.any():
         return errors
     field = np.maximum(spread, _field_spread(design))[:, None]
-    excess = errors.sizes / np.maximum(_TOLERATED * field, 1.5 * errors.rest[:, None])
+    excess = errors.sizes / np.clip(1.5 * errors.rest[:, None], _TOLERATED * field, _INTOLERABLE * field)
     shared = np.zeros((events, 2))
     shared[tested] = _shared_by_neighbours(design.directions[rows], patterns) + 1 / design.n
     unaveraged = design.n * (shared * (_HIDDEN * errors.sizes) ** 2).sum(axis=1)
@@ -95,7 +97,9 @@ def _split(misfit: Floats, points: Floats, first: Ints, spare: float) -> tuple[F
     (total, _, r), d = misfit.shape, points.shape[1]
     counts = np.diff(first, append=total)
     event, seen = np.repeat(np.arange(len(first)), counts), ~np.isnan(misfit)
-    misfit, hits = np.where(seen, misfit, 0.0), np.add.reduceat(seen[:, :, 0], first, dtype=np.intp)
+    hits = np.add.reduceat(seen[:, :, 0], first, dtype=np.intp)
+    hits *= 3 * hits >= counts[:, None]  # A few values would fit any pattern.
+    misfit = np.where(seen & (hits > 0)[event, :, None], misfit, 0.0)
     terms = np.ones((total, 1)) / np.sqrt(counts)[event, None]
     sloped = (counts > d + 2) & (d <= _MOST_DIMENSIONS)
     if sloped.any():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Mapping, Sized
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,7 @@ from typing import Any
 
 from unproject._api.batch.blocks import Job, cut_blocks, learn_prior, solve_block, unshared
 from unproject._api.batch.geometry import learn_geometry
+from unproject._api.batch.stacks import first_events
 from unproject._api.batch.workers import share_out
 from unproject._model.context import Progress, make_context
 from unproject._model.design import make_design
@@ -20,8 +21,9 @@ from unproject._model.problem import read_k
 from unproject._planning.ranking import check_method
 from unproject._result.result import Result
 
-SAMPLE_EVENTS = 200
-"""Enough to learn a noise level or a rate of faults to about a tenth, even from single hits."""
+SAMPLE_EVENTS = 1000
+"""The most events that a batch learns from. It stops sooner once it has read enough values."""
+_SAMPLE_NUMBERS = 60_000
 
 
 def recover_many(
@@ -65,7 +67,7 @@ def recover_many(
     ):
         raise InputError(f"events must be a list or other iterable of values, not {type(events).__name__}")
     total, rest = len(events) if isinstance(events, Sized) else None, unshared(events)
-    sample = list(islice(rest, SAMPLE_EVENTS))
+    sample = first_events(islice(rest, SAMPLE_EVENTS), _SAMPLE_NUMBERS)
     job = prepare(
         directions,
         sample,
@@ -82,7 +84,7 @@ def recover_many(
 
 def prepare(
     directions: Any,
-    sample: Sequence[Any],
+    sample: Iterable[Any],
     *,
     k: int | str | None = None,
     noise: Any = None,
@@ -98,6 +100,7 @@ def prepare(
     if k is not None:
         read_k(k)
     job = Job(design, k, method, context.deadline.seconds, int(context.rng.integers(2**63)))
+    sample = first_events(islice(sample, SAMPLE_EVENTS), _SAMPLE_NUMBERS)
     if refine is not False:
         job = replace(job, design=learn_geometry(job, sample, refine))
     return replace(job, prior=learn_prior(job, sample))

@@ -6,11 +6,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from unproject._api.batch.stacks import Stack, read_stacks, stack_plain
+from unproject._api.batch.stacks import LEAST_EVENTS, Stack, first_events, read_stacks, stack_plain
 from unproject._lists.suitability import is_small, suit
 from unproject._model.context import CLOCK, Context, Deadline, TimeUpError
 from unproject._model.design import Design
@@ -115,28 +116,21 @@ def _searchable(job: Job, stack: Stack) -> Bools:
 
 def learn_prior(job: Job, sample: Sequence[Any]) -> Any:
     """What the first events show about all of them, or None."""
-    stacks = read_stacks(job.design, list(sample), job.k, _LARGEST_SAMPLED)[0]
+    stacks = read_stacks(
+        job.design, first_events(sample, _SAMPLE_VALUES * job.design.r), job.k, _LARGEST_SAMPLED
+    )[0]
     if not stacks:
         return None
     stack = max(stacks, key=lambda each: len(each.rows))
     stack = stack[_listed(job, stack) & (is_small(job.design, stack.counts) | (job.design.r > 1))]
-    if len(stack.rows) < 2:
+    if len(stack.rows) < LEAST_EVENTS:
         return None
-    from unproject._lists.learning import LEAST_EVENTS, learn  # Complete, clean events need no such kernels.
+    from unproject._lists.learning import learn  # Complete, clean events need none of these kernels.
     from unproject._lists.pack import Pack
 
-    stack = stack[
-        np.arange(len(stack.rows))
-        <= max(np.searchsorted(stack.counts.sum(axis=1).cumsum(), _SAMPLE_VALUES), LEAST_EVENTS - 1)
-    ]
+    pack_under = partial(Pack, job.design, stack.values, stack.noise, stack.attributes)
     with serial_blas(), suppress(TimeUpError):
-        if len(stack.rows) >= LEAST_EVENTS:
-            deadline = Deadline(job.time_limit * len(stack.rows))
-            return learn(
-                lambda prior: Pack(job.design, stack.values, stack.noise, stack.attributes, prior),
-                job.count,
-                deadline,
-            )
+        return learn(pack_under, job.count, Deadline(job.time_limit * len(stack.rows)))
     return None
 
 

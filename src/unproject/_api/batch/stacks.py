@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,12 @@ import numpy as np
 from unproject._model.design import Design
 from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers, check_range
-from unproject._model.observations import Recorded
+from unproject._model.observations import Observations, Recorded
 from unproject._model.problem import make_problem
 from unproject._model.types import Bools, Floats, Ints
+
+LEAST_EVENTS = 5
+"""Fewer are better left to show their own rates."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,19 @@ class Stack:
             None if self.noise is None else self.noise[chosen],
             attributes,
         )
+
+
+def first_events(events: Iterable[Any], numbers: int) -> list[Any]:
+    """Events from the start, until they hold so many numbers and are enough to learn from."""
+    sample = []
+    for event in events:
+        sample.append(event)
+        rows = event.values if isinstance(event, Observations) else getattr(event, "floats", event)
+        rows = rows if isinstance(rows, list | tuple) else [rows]
+        numbers -= sum(getattr(row, "size", len(row) if isinstance(row, Sized) else 1) for row in rows)
+        if numbers <= 0 and len(sample) >= LEAST_EVENTS:
+            break
+    return sample
 
 
 def read_stacks(

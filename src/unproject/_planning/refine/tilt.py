@@ -240,7 +240,9 @@ def _vote(picks: Floats, predicted: Floats, chance: Floats, width: Floats, limit
         np.clip((picks[:, i] - predicted[voters, i, None]) / width[i] + side / 2, 0, side - 1).astype(np.intp)
         for i, side in enumerate(sides)
     )
-    counts = np.bincount((across * sides[1] + along).ravel(), np.repeat(chance[voters], len(picks)), sides.prod())
+    counts = np.bincount(
+        (across * sides[1] + along).ravel(), np.repeat(chance[voters], len(picks)), sides.prod()
+    )
     counts = counts.reshape(sides)[1:-1, 1:-1]
     boxes = counts[1:] + counts[:-1]
     boxes = boxes[:, 1:] + boxes[:, :-1]
