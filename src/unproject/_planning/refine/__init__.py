@@ -195,7 +195,7 @@ def _starts(given: Geometry, values: Floats, reach: float, context: Context) -> 
 def _alternate(
     start: Start, design: Design, events: Sequence[Problem], solve: Solve, context: Context, pooled: bool
 ) -> _Outcome:
-    geometry, outcome = start.geometry, None
+    geometry, outcome, context = start.geometry, None, replace(context, start=start.points)
     # Offsets can put the whole scene outside the bounds, until its points show how to shift it back.
     adrift = design.bounds is not None and design.views.linear and design.views.coverage.period is None
     for _ in range(_MOST_ROUNDS):
@@ -216,8 +216,8 @@ def _alternate(
         geometry, adrift, points = fit.geometry, False, fit.links.points
         if design.bounds is not None:
             geometry, points = within(geometry, points, design.bounds)
-        if not pooled and events[0].complete and len(points) == events[0].k:
-            context = replace(context, start=points)  # Such points may have taken long to find.
+        if start.points is not None or (not pooled and events[0].complete):
+            context = replace(context, start=points)  # Such points may take long to find afresh.
     assert outcome is not None
     return outcome
 

@@ -121,3 +121,5 @@ class Start(NamedTuple):
     geometry: Geometry
     unplaced: tuple[int, ...] | None = None
     """The views whose values must not be used, if the start has tested each view against chance."""
+    points: Floats | None = None
+    """Those that the start has found on its way."""

@@ -4,7 +4,7 @@ Beads are followed from the smallest tilt outwards. Each track predicts its bead
 limits that shrink as its depth becomes known. All differences between picks and predictions vote for the
 image's shift; its rotation, magnification and tilt are then fitted to the picks nearby, and it is placed only
 if that is likelier than chance. Picks left over begin new tracks. The links serve only to set the geometry:
-the search then finds the beads afresh.
+the search then finds the beads for itself.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ from unproject._planning.refine.geometry import Geometry, Links, Start, link
 
 # Lengths are shares of half the image's width.
 _DEPTH, _FIRST_NOISE, _LEAST_NOISE, _USUAL_SHIFT = 0.4, 0.004, 5e-4, 0.3
+_RESOLVED = 0.03
+"""Noise is at first taken to be at most this share of the distance between picks."""
 _SLACK = 0.007
 """By how much an image may differ from its neighbours in rotation, magnification and tilt."""
 _LEAK = 0.1
@@ -34,6 +36,8 @@ _PICKED = 0.8
 _DROPPED, _SURE, _SUREST = -3.0, 3.0, 15.0
 """Log odds that a track is a bead: two misses end a new one, and ten end any."""
 _LONG = 5
+_SAME_BEAD = 20.0
+"""Tracks closer than this many times the noise may be of one bead. The search finds any that was not."""
 _MOST_VOTES, _PEAKS, _NEIGHBOURS, _SEEDS, _PATIENCE = 1_000_000, 3, 3, 8, 4
 _GROWTH = 1.7
 """All images are adjusted together whenever their number has grown by this factor."""
@@ -65,17 +69,23 @@ def align_images(geometry: Geometry, values: Floats, reach: float, context: Cont
         return Start(geometry)
     whole = Geometry(best.geometry.views, geometry.parts, best.geometry.steps)
     whole = whole.fitting(supported(whole, links, best.noise))
-    return Start(adjust(whole, links).geometry, tuple(np.flatnonzero(~best.placed).tolist()))
+    fit = adjust(whole, links)
+    # A bead that was lost and found again has two tracks, of which the later is dropped.
+    twins = KDTree(fit.links.points).query_pairs(_SAME_BEAD * best.noise, output_type="ndarray")
+    points = np.delete(fit.links.points, twins[:, 1], axis=0)
+    return Start(fit.geometry, tuple(np.flatnonzero(~best.placed).tolist()), points)
 
 
 class _Tracks:
     """All positions are in the aligned frame, where depth moves a bead only along the first axis."""
 
     def __init__(self, geometry: Geometry, values: Floats, reach: float) -> None:
-        self.geometry, self.values, self.reach, self.noise = geometry, values, reach, _FIRST_NOISE * reach
+        self.geometry, self.values, self.reach = geometry, values, reach
         self.present, self.placed = np.isfinite(values[:, :, 0]), np.zeros(len(values), bool)
         self.box = np.array([values[self.present].min(axis=0), values[self.present].max(axis=0)])
         self.area = float(np.prod(np.maximum(self.box[1] - self.box[0], reach / 4)))
+        spacing = np.sqrt(self.area / self.present.sum(axis=1).max())
+        self.noise = min(_FIRST_NOISE * reach, _RESOLVED * spacing)
         self.picks, self.log_odds = np.empty((0, len(values)), np.intp), np.empty(0)
         self.normal = np.empty((0, 3, 4))
         """Each track's normal equations, with their right side."""
@@ -179,12 +189,14 @@ class _Tracks:
         spread, predicted = (_SLACK * self.reach) ** 2 + variance, points @ directions.T
         chance = expit(self.log_odds) / spread[:, 0]
         width = 2 * np.sqrt(np.average(spread, axis=0, weights=chance / np.sqrt(spread[:, 0])))
+        # One pair of images seldom proves itself. If it is wrong, the images that follow show that.
+        needed = 0.0 if self.placed.sum() > 1 else -np.inf
         tree = KDTree(picks, balanced_tree=False)
         placings = [
             self._settle(image, tree, points, variance, shift, width)
             for shift in _vote(picks, predicted, chance, width, 1.2 * self.reach)
         ]
-        if placings and (best := max(placings, key=lambda each: each.log_odds)).log_odds > 0:
+        if placings and (best := max(placings, key=lambda each: each.log_odds)).log_odds > needed:
             self._extend(image, best._replace(picks=np.where(best.picks >= 0, places[best.picks], -1)))
 
     def _settle(
@@ -227,8 +239,9 @@ class _Tracks:
         choice, claim = near[np.arange(len(near)), shares.argmax(axis=1)], ratios.max(axis=1) * real
         strongest = np.zeros(tree.n)
         np.maximum.at(strongest, choice, claim)
-        won = (shares.max(axis=1) > 0.5) & (claim == strongest[choice])
-        log_odds = np.log(totals[won]).sum() + np.log(np.minimum(totals[~won], 1.0)).sum() - cost
+        first = claim == strongest[choice]  # A pick speaks for only one track.
+        log_odds = np.log(np.where(first, totals, np.minimum(totals, 1.0))).sum() - cost
+        won = first & (shares.max(axis=1) > 0.5)
         return _Placing(log_odds, step, np.where(won, choice, -1), np.log(np.where(won, gains, 1 - in_view)))
 
 
