@@ -7,7 +7,7 @@ whether there is a second solution. It needs clean data, since the number of cha
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,21 +15,20 @@ import numpy as np
 from unproject._model.context import Context
 from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem, Shape
-from unproject._rows.cover import Pool
-from unproject._rows.frame import make_frame
-from unproject._rows.meeting import GATE, consistent_points, probes, split
+from unproject._model.types import Floats
+from unproject._rows.cover import Pool, unused_values
+from unproject._rows.frame import Frame, make_frame
+from unproject._rows.meeting import ENTRY_WORK, GATE, MATCH_WORK, consistent_points, group_sizes, probes
 from unproject.solvers.base import Assessment, Step, refusal_of_search
 
-_PROBE_SECONDS = 8e-9
-_ENTRY_SECONDS = 1.2e-7
+_PROBE_SECONDS = 1e-8
 _MOST_PROBES = 1e11
+_WIDENING = 4
 
 
 @dataclass(frozen=True)
 class Join:
     restarts: bool = False
-    most_ghosts: int = 4000
-    """Beyond this, choosing among the points found is a search in its own right."""
 
     def assess(self, shape: Shape) -> Assessment:
         if refusal := refusal_of_search(shape):
@@ -37,28 +36,52 @@ class Join:
         d, k, n = shape.d, shape.k, shape.n
         if (stream := probes(d, k)) > _MOST_PROBES:
             return Assessment(refusal=f"it would try {k}^{(d + 2) // 2} combinations")
-        table = float(k) ** split([k] * (d + 1))
+        table, lists = float(k) ** ((d + 1) // 2), sum(float(k) ** size for size in group_sizes(d))
         # The chance that a sum passes the gate; the sum's spread and its noise grow alike with d.
-        passing = GATE * 2.0 ** -min(shape.bits, 52.0)
+        passing = 0.6 * GATE * 2.0 ** -min(shape.bits, 52.0)
         matches = table * stream * passing
         ghosts = matches * min(k * passing * math.sqrt(d), 1.0) ** min(n - d - 1, 24)
-        seconds = 1e-3 + _ENTRY_SECONDS * table + _PROBE_SECONDS * (stream + matches * (4 + d)) + 2e-6 * k * n
-        chance = 0.0 if ghosts > self.most_ghosts else 0.97 if ghosts < 2 * k else 0.3
-        return Assessment(seconds + 1e-4 * min(ghosts, self.most_ghosts), 60 * table + 3e7, chance)
+        work = ENTRY_WORK * table + stream + MATCH_WORK * matches
+        seconds = 1e-3 + _PROBE_SECONDS * work + 2e-6 * k * n + 1e-4 * min(ghosts, _most_ghosts(k))
+        chance = 0.0 if ghosts > _most_ghosts(k) else 0.97 if ghosts < 2 * k else 0.3
+        return Assessment(seconds, 200 * lists + 600.0 * k * n + 1e7, chance)
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
         frame = problem.derived(make_frame)
         noise = frame.noise * (2 if frame.clean else 1)
         # An estimate from few row means may be far too low, so the gate widens until all points pass.
-        while noise < min(4 * frame.most_noise, frame.spread):
-            found, count = [], 0
-            for work, offsets in consistent_points(frame, noise):
-                found.append(offsets)
-                if (count := count + offsets.shape[1]) > frame.k + self.most_ghosts:
-                    return
-                yield Step(work * _PROBE_SECONDS)
-            if count:
-                pool = np.hstack(found)
-                points = frame.points(Pool(frame, pool, noise).choose(context.deadline))
-                yield Step(1e-3 + 1e-4 * count, Candidate(points, frame.points(pool), exhaustive=True))
-            noise *= 4 if count else 16
+        while noise < min(_WIDENING * frame.most_noise, frame.spread):
+            if (pool := (yield from _listing(frame, noise, frame.values))) is None:
+                return
+            if not pool.size:
+                noise *= _WIDENING**2
+                continue
+            chosen = Pool(frame, pool, noise).choose(context.deadline)
+            exhaustive = chosen.shape[1] == frame.k
+            if frame.k / 2 < chosen.shape[1] < frame.k:
+                # The few points left are far cheaper to list alone than among all the others.
+                rest = yield from _listing(frame, _WIDENING**2 * noise, unused_values(frame, chosen))
+                if rest is not None and rest.size:
+                    pool = np.hstack([pool, rest])
+                    chosen = Pool(frame, pool, noise).choose(context.deadline)
+            offsets = np.hstack([chosen, frame.fit.solve(unused_values(frame, chosen))])
+            yield Step(
+                1e-3 + 1e-5 * pool.shape[1], Candidate(frame.points(offsets), frame.points(pool), exhaustive)
+            )
+            noise *= _WIDENING
+
+
+def _most_ghosts(k: int) -> int:
+    """Beyond this, choosing among the points found is a search in its own right."""
+    return 4000 + 2 * k
+
+
+def _listing(frame: Frame, noise: float, values: Floats) -> Generator[Step, None, Floats | None]:
+    """The offsets of every point that fits these values, or None if there are too many."""
+    found, count = [np.empty((frame.d, 0))], 0
+    for work, offsets in consistent_points(frame, noise, values):
+        found.append(offsets)
+        if (count := count + offsets.shape[1]) > frame.k + _most_ghosts(frame.k):
+            return None
+        yield Step(work * _PROBE_SECONDS)
+    return np.hstack(found)
