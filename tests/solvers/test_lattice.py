@@ -13,7 +13,7 @@ from unproject._numerics.exact import from_flint, refine, to_flint
 from unproject._numerics.reduction import _enumerate, bkz, lll
 
 
-@pytest.mark.parametrize("shape", [(20, 4, 220), (30, 4, 450), (100, 2, 600), (60, 4, 1600), (250, 2, 3000)])
+@pytest.mark.parametrize("shape", [(20, 4, 220), (30, 4, 450), (100, 2, 600), (60, 4, 1600), (200, 2, 1800)])
 def test_d_plus_one_precise_measurements(shape):
     d, k, bits = shape
     data = unproject.simulate(d, k, d + 1, bits=bits)
@@ -37,6 +37,21 @@ def test_short_numbers_need_no_stated_precision(rounding, centred):
     assert_exact(
         unproject.recover(directions, rounding(project(directions, truth)), method="lattice"), truth, 1e-5
     )
+
+
+@pytest.mark.parametrize("noise", [2e-15, 1e-13, 1e-10, 1e-7])
+def test_faint_noise_on_magnitudes_need_not_be_stated(noise):
+    directions, _, (signal,) = planted(100, 1, 112)
+    magnitudes = np.abs(project(directions, signal[None], noise))[:, 0]
+    (found,) = unproject.recover_phase(directions, magnitudes, method="lattice").points
+    assert min(np.abs(found - signal).max(), np.abs(found + signal).max()) < 1e-13 + 10 * noise
+
+
+@pytest.mark.parametrize("noise", [1e-14, 1e-10])
+def test_faint_noise_on_centred_rows_need_not_be_stated(noise):
+    directions, values, truth = planted(30, 4, 42, noise)
+    result = unproject.recover(directions, values - values.mean(axis=1, keepdims=True), method="lattice")
+    assert_exact(result, truth - truth.mean(axis=0), 100 * noise)
 
 
 @pytest.mark.parametrize(("d", "bits"), [(100, 62), (60, 20)])

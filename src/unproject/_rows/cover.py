@@ -73,7 +73,7 @@ class Pool:
     def choose(self, deadline: Deadline) -> Floats:
         """The offsets of the fullest, best-fitting cover. It may lack points."""
         copies = None
-        if self.exact and self.most.max() > 1 and _FEW < np.count_nonzero(self._contested(self.most)):
+        if self.exact and self.most.max() > 1 and self._contested(self.most).sum() > _FEW:
             # So many ties mean a grid, where branch and bound is slow and points are seldom repeated.
             copies = self._binary_image(deadline)
         if copies is None:

@@ -119,7 +119,7 @@ def _without_ties(values: Floats, noise: float) -> Floats:
 
 
 def _screens(rows: Floats, gates: Floats) -> tuple[Bools, Floats, Floats]:
-    """For each row, which of many equal cells lie within the gate of a value; the first's edge; their width."""
+    """For each row, which of many equal cells lie near a value; where they start; and their width."""
     cells = _CELLS * rows.shape[1]
     widths = np.maximum((rows[:, -1] - rows[:, 0]) / (cells - 8), 2 * gates)
     origins = rows[:, 0] - 3 * widths
@@ -131,7 +131,7 @@ def _screens(rows: Floats, gates: Floats) -> tuple[Bools, Floats, Floats]:
 
 
 def _group(lists: list[Floats], weights: Floats) -> _Group:
-    """The first list varies fastest in the codes. Row 0 of `weights` is the equation, and the rest screens."""
+    """The first list varies fastest in the codes. Row 0 of `weights` is the equation; the rest screen."""
     terms = np.zeros((1, len(weights)))
     for values, weight in zip(lists, weights.T, strict=True):
         terms = (values[:, None, None] * weight + terms).reshape(-1, len(weights))
