@@ -13,6 +13,7 @@ from unproject._lists.exchange import ANY, BLUR, CHANGE, FAR
 from unproject._lists.model import Model
 from unproject._lists.noise import cost_of_level
 from unproject._lists.rates import Counts, is_checked
+from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import Tracks, owners, stack
 from unproject._lists.twins import find_twins
 from unproject._model.likelihood import MISSTATED, SOLVED, UNSEEN, chance_of
@@ -89,8 +90,9 @@ class Findings:
         rows = np.flatnonzero(choice.further(owners(pack, points)) & events[pool.event])
         tracks, counts = pool[rows], self.model.tallies[pool.event[rows]]
         # The rates would follow a further point: fewer strays, more misses, one point more.
+        misses = np.count_nonzero(tracks.picks > HIDDEN, axis=1) - tracks.hits
         after = np.maximum(
-            counts + np.column_stack([-tracks.hits, pack.geometry.n - tracks.hits, np.ones(len(rows))]),
+            counts + np.column_stack([-tracks.hits, misses, np.ones(len(rows))]),
             np.minimum(counts, UNSEEN),
         )
         doubt = (gammaln(after) - gammaln(counts) - (after - counts) * np.log(counts)).sum(axis=1)
