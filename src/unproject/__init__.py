@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from unproject.datasets import matching_error as matching_error
     from unproject.datasets import simulate as simulate
     from unproject.estimator import MixedLinearRegression as MixedLinearRegression
+    from unproject.io._frames import from_frame as from_frame
+    from unproject.io._frames import to_frame as to_frame
     from unproject.io._views import read_views as read_views
 
 # Names load on first use, so that `unproject --help` pays for none of the numerical libraries.
@@ -39,6 +41,7 @@ _HOMES = {
     "Status": "_result.fields",
     "TiltSeries": "_model.views.tilt",
     "advise": "_api.advise",
+    "from_frame": "io._frames",
     "matching_error": "datasets",
     "plan": "_api.recover",
     "read_views": "io._views",
@@ -47,6 +50,7 @@ _HOMES = {
     "recover_phase": "_api.phase",
     "simulate": "datasets",
     "subset_sum": "_api.subset_sum",
+    "to_frame": "io._frames",
     "verify": "_api.recover",
 }
 _MODULES = ("reference",)

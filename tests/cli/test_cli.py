@@ -120,7 +120,7 @@ def test_unsolved_points_are_written_only_on_request(run):
     record = json.loads(run(f"{RECOVER} --json").out)
     assert (record["status"], record["points"]) == ("ambiguous", None)
     done = run(f"{RECOVER} --no-strict")
-    assert (done.status, done.out.splitlines()[0]) == (4, "x1,x2,x3,x4,reliable")
+    assert (done.status, done.out.splitlines()[0]) == (4, "x1,x2,x3,x4,probability,reliable")
 
 
 def test_values_from_no_points_fail(run, problem):

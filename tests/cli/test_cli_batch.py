@@ -33,12 +33,12 @@ def interrupt(run, batch, monkeypatch):
     """Runs a line, and presses Ctrl-C once five events are finished."""
 
     def five(*arguments, **options):
-        yield from itertools.islice(unproject._api.batch.stream_many(*arguments, **options), 5)
+        yield from itertools.islice(unproject._api.batch.run(*arguments, **options), 5)
         raise KeyboardInterrupt
 
     def interrupted(line):
         with monkeypatch.context() as patch:
-            patch.setattr(_batch, "stream_many", five)
+            patch.setattr(_batch, "run", five)
             return run(line)
 
     return interrupted
@@ -47,7 +47,7 @@ def interrupt(run, batch, monkeypatch):
 def test_every_event_is_written_in_order(run, batch):
     done = run(f"{RECOVER} -o out.csv")
     found, truth = pd.read_csv("out.csv"), pd.read_csv("points.csv")
-    assert list(found) == ["event", "x1", "x2", "status", "reliable"]
+    assert list(found) == ["event", "x1", "x2", "status", "reliable", "probability"]
     assert found.event.unique().tolist() == list(range(12))
     assert done.status == (0 if (found.status == "solved").all() else 4)
     solved = found[found.status == "solved"].groupby("event")
@@ -80,7 +80,7 @@ def test_bad_events_do_not_stop_the_rest(run, batch):
     with open("values.csv", "a") as file:
         file.write("=typo(),0,1.O\nempty,0,nan\nstranger,9,1\n")
     done = run(RECOVER)
-    assert done.out == clean + '"\'=typo()",,,invalid,0\nempty,,,failed,0\nstranger,,,invalid,0\n'
+    assert done.out == clean + '"\'=typo()",,,invalid,0,\nempty,,,failed,0,\nstranger,,,invalid,0,\n'
     assert done.status == 4
     assert "column 3 ('value'): '1.O' is not a number" in done.err
 

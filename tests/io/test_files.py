@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unproject import InputError
-from unproject.io import _source, read_directions, read_measurements, write_whole
+from unproject.io import TableOptions, _source, read_directions, read_measurements, write_whole
 from unproject.io._spelling import decimal_text, text_cell
 
 PLANES = "view,w1,w2\nX,1,0\nY,0,1\nU,0.6,0.8\n"
@@ -28,11 +28,11 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def read(directions, values):
+def read(directions, values, options=None):
     for name, text in (("w.csv", directions), ("y.csv", values)):
         with open(name, "w", encoding="utf-8") as file:
             file.write(text)
-    return read_measurements("w.csv", "y.csv")
+    return read_measurements("w.csv", "y.csv", options=options)
 
 
 def views(numbers):
@@ -43,24 +43,24 @@ def each_event(events, skip=0):
     found = []
     for segment in events.segments(skip):
         assert segment.first + segment.skip == skip + len(found)
-        found += events.reader.read(segment)
+        found += [event[:2] for event in events.reader.read(segment)]
     return found
 
 
 def test_long_form_matches_views_by_name():
-    found = read(PLANES, "Value,VIEW,charge\n5,U,9\n1,X,9\n6, U ,9\nnan,Y,9\n")
-    assert np.array_equal(found.directions.floats, W)
+    found = read(PLANES, "Value,VIEW,charge\n5,U,9\n1,X,9\n6, U ,9\nnan,Y,9\n", options := TableOptions())
+    assert np.array_equal(found.directions.views.floats, W)
     assert views(found.values) == [[1], [], [5, 6]]
-    assert found.notes == ["y.csv has no values for view 'Y'"]
+    assert options.notes == ["y.csv: column 'charge' is not used", "y.csv has no values for view 'Y'"]
 
 
 def test_vector_views_with_their_noise():
     found = read(
         "view,x,y,z,noise\n1,1,0,0,3\n2,0,0,1,3\n1,0,1,0,9\n2,0,1,0,9\n", "view,v,u\n2.0,8,7\n1.0,6,5\n"
     )
-    assert found.directions.floats.tolist() == [[[1, 0, 0], [0, 1, 0]], [[0, 0, 1], [0, 1, 0]]]
+    assert found.directions.views.floats.tolist() == [[[1, 0, 0], [0, 1, 0]], [[0, 0, 1], [0, 1, 0]]]
     assert found.values.floats.tolist() == [[[5, 6]], [[7, 8]]]
-    assert found.noise.tolist() == [[3, 9], [3, 9]]
+    assert found.directions.noise.tolist() == [[3, 9], [3, 9]]
 
 
 def test_a_header_that_numpy_put_in_a_comment():
@@ -78,10 +78,10 @@ def test_short_rows_and_rows_of_nan_are_missing_values():
     [
         (PLANES, "view,value\nX,1\nZ,2\n", "line 3, column 1 .* no view 'Z'"),
         (PLANES, "view,value\nX,about 1.5\nY,2\nU,3\n", "line 2, column 2 .* not a number"),
-        (PLANES, "view,u,v\nX,1,2\n", "has 2 columns of numbers, but the directions have 1 row"),
+        (PLANES, "view,u,v\nX,1,2\n", "has 2 columns of numbers .* but a value has 1"),
         (PLANES + "U,1,1\n", "view,value\nX,1\n", "'X' has 1 and 'U' has 2"),
         ("view,x\nA,1\nA,2\n", "view,u,v\nA,1,2\nA,3,\n", "line 3, column 3 .* all 2 of its coordinates"),
-        ("1,0\n0,1\n", "view,value\n0,1\n", "w.csv needs one too"),
+        ("1,0\n0,1\n", "view,value\n0,1\n", "the directions need one too"),
         (PLANES, "1,2\n,\n3,4\n", "write nan for an empty view"),
         (PLANES, "event,view,value\n1,X,1\n,Y,2\n", r"line 3, column 1 \('event'\): the cell is empty"),
         ("event,view,value\n1,X,1\n", PLANES, "give the directions first"),
@@ -123,7 +123,7 @@ def test_one_archive_holds_both(name):
             file, Directions=W, values=Y
         )
     found = read_measurements(name)
-    assert np.array_equal([found.directions, found.values], [W, Y])
+    assert np.array_equal([found.directions.views, found.values], [W, Y])
 
 
 def test_a_cell_array_is_a_list_of_views():
@@ -134,7 +134,7 @@ def test_a_cell_array_is_a_list_of_views():
 
 def test_npy_is_memory_mapped():
     np.save("w.npy", W)
-    directions = read_directions("w.npy").directions
+    directions = read_directions("w.npy").views
     assert isinstance(directions, np.memmap)
     assert not directions.flags.writeable
 
@@ -204,7 +204,7 @@ def save_workbook(**sheets):
 def test_one_workbook_holds_both():
     path = save_workbook(Values=Y.tolist(), Directions=[["A title"], [], ["x", "y"], *W.tolist()])
     found = read_measurements(path)
-    assert np.array_equal([found.directions.floats, found.values.floats], [W, Y])
+    assert np.array_equal([found.directions.views.floats, found.values.floats], [W, Y])
 
 
 def test_workbooks_that_leave_doubt():

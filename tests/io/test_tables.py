@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unproject import InputError
-from unproject.io import _source, _table, read_columns, read_directions, read_measurements
+from unproject.io import TableOptions, _source, _table, read_columns, read_directions, read_measurements
 
 ROWS = [["0.12345678901234567890123", "-1.5"], ["1234.5", "0.001"], ["-3", "2.25e-3"]]
 CLEAN = "w1,w2\n" + "".join(",".join(row) + "\n" for row in ROWS)
@@ -59,6 +59,8 @@ SAVED = {
     "remarks": with_column("remark", ['"two\nlines"', "", "fine"]),
     "columns reversed": "W2,W1\n" + "".join(f"{b},{a}\n" for a, b in ROWS),
     "typographic minus": CLEAN.replace("-1.5", "\u22121.5"),
+    "Windows-1252": CLEAN.replace("w1,w2", "w1 (µm),w2 (µm)").encode("cp1252"),
+    "Excel's Unicode Text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "Fortran exponent": CLEAN.replace("e-3", "D-03"),
     "Excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
 }
@@ -66,7 +68,7 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_tables_as_people_save_them_keep_every_digit(tmp_path, form):
-    assert exact(read_directions(save(tmp_path, SAVED[form])).directions) == exact(ROWS)
+    assert exact(read_directions(save(tmp_path, SAVED[form])).views) == exact(ROWS)
 
 
 @pytest.mark.parametrize(
@@ -98,8 +100,7 @@ def test_tables_as_people_save_them_keep_every_digit(tmp_path, form):
         ("1," * 2_000_000, "limit of 1,000,000 cells"),
         ("a,b\n", "has no rows of numbers"),
         ("\n\n", "is empty"),
-        ("é,b\n1,2\n".encode("cp1252"), "is not UTF-8"),
-        ("1,2\n".encode("utf-16-le"), "is not UTF-8"),
+        ("1,2\n".encode("utf-16-le"), "name its encoding with --encoding"),
     ],
     ids=lambda value: repr(value)[:24],
 )
@@ -115,12 +116,12 @@ def test_pandas_frames_without_names(tmp_path, headers, index):
     for array, name, header in zip(arrays, "wy", headers, strict=True):
         pd.DataFrame(array).to_csv(tmp_path / name, header=header, index=index)
     found = read_measurements(str(tmp_path / "w"), str(tmp_path / "y"))
-    assert np.array_equal([found.directions.floats, found.values.floats], arrays)
+    assert np.array_equal([found.directions.views.floats, found.values.floats], arrays)
 
 
 def test_a_first_direction_of_0_1_is_not_taken_for_a_header(tmp_path):
     found = read_measurements(save(tmp_path, "0,1\n.8,.5\n.8,-.5\n"), save(tmp_path, "1\n2\n3\n", "y"))
-    assert found.directions.floats[0].tolist() == [0, 1]
+    assert found.directions.views.floats[0].tolist() == [0, 1]
 
 
 def test_one_column_with_decimal_commas(tmp_path):
@@ -131,12 +132,7 @@ def test_one_column_with_decimal_commas(tmp_path):
 
 def test_a_decimal_comma_may_end_a_number_as_a_point_may(tmp_path):
     for rest in ("", "# A comment sends the block down the careful route.\n"):
-        assert exact(read_directions(save(tmp_path, "1,5;2\n3;4,\n" + rest)).directions)[1] == [3, 4]
-
-
-def test_a_column_that_may_be_no_coordinate_is_pointed_out(tmp_path):
-    assert read_directions(save(tmp_path, CLEAN)).notes == []
-    assert "'angle' is read as data" in read_directions(save(tmp_path, with_column("angle", "789"))).notes[0]
+        assert exact(read_directions(save(tmp_path, "1,5;2\n3;4,\n" + rest)).views)[1] == [3, 4]
 
 
 def test_transposed_values_are_named(tmp_path):
@@ -156,7 +152,7 @@ def test_remarks_and_long_numbers_far_down_a_large_table(tmp_path, monkeypatch):
     monkeypatch.setattr(_source, "BLOCK", 512)
     monkeypatch.setattr(_table, "_EXACT_ENTRIES", 10)
     text = "w1,w2,note\n" + "0.1,2,\n" * 400 + f"{ROWS[0][0]},1,checked\n"
-    found = exact(read_directions(save(tmp_path, text)).directions)
+    found = exact(read_directions(save(tmp_path, text)).views)
     assert [found[0][0], found[-1][0], len(found)] == [Decimal("0.1"), Decimal(ROWS[0][0]), 401]
 
 
@@ -164,7 +160,7 @@ def test_remarks_and_long_numbers_far_down_a_large_table(tmp_path, monkeypatch):
 def test_numbers_of_many_thousand_digits(tmp_path, separator):
     rows = [["0." + "123456789" * 1000] * 2] * 2
     text = "# A comment.\n" * 5000 + "\n".join(map(separator.join, rows))
-    assert exact(read_directions(save(tmp_path, text)).directions) == exact(rows)
+    assert exact(read_directions(save(tmp_path, text)).views) == exact(rows)
 
 
 @given(st.integers(1, 25), st.integers(0, 25), st.integers(0, 6), st.sampled_from(["", "e-05"]))
@@ -177,7 +173,7 @@ def test_a_large_table_of_floats_is_held_as_floats(tmp_path, monkeypatch):
     monkeypatch.setattr(_table, "_EXACT_ENTRIES", 10)
     array = np.random.default_rng(0).standard_normal((50, 3)) / 1000
     pd.DataFrame(array, columns=list("xyz")).to_csv(tmp_path / "w", index=False)
-    found = read_directions(str(tmp_path / "w")).directions
+    found = read_directions(str(tmp_path / "w")).views
     assert found.given is None
     assert np.array_equal(found.floats, array)
 
@@ -213,7 +209,7 @@ def spell(grid, separator, comma, quoted, header, title, end):
 @given(GRID, STYLE)
 def test_any_style_gives_the_same_numbers(tmp_path, grid, style):
     grid[0][0] = "0.25"  # Shows the decimal mark, and that the first row is not column numbers.
-    assert exact(read_directions(save(tmp_path, spell(grid, **style))).directions) == exact(grid)
+    assert exact(read_directions(save(tmp_path, spell(grid, **style))).views) == exact(grid)
 
 
 @settings(max_examples=150)
@@ -235,7 +231,7 @@ PIECES = st.sampled_from(
 @given(st.lists(PIECES, max_size=40).map("".join))
 def test_the_quick_reader_agrees_with_the_careful_one(tmp_path, text):
     try:
-        file = _table.TableFile.open(_source.Source("t", text.encode()))
+        file = _table.TableFile.open(_source.Source("t", text.encode()), TableOptions())
         line, body = next(file.pieces())
         quick = _table.parse(body, line, "t", file.layout)
     except InputError:

@@ -6,7 +6,7 @@ import pytest
 from rigs import SIZE, ring
 
 from unproject import Cameras, InputError, Projections, TiltSeries, read_views
-from unproject.io._views import read_named_views
+from unproject.io import read_directions
 
 POINTS = np.random.default_rng(0).uniform(-1, 1, (100, 3))
 RIG = ring(3, [-0.3, 0.05, 0.001, 0.002, 0.01])
@@ -27,7 +27,7 @@ RIG = ring(3, [-0.3, 0.05, 0.001, 0.002, 0.01])
 def test_saved_views_come_back_the_same(views, tmp_path):
     names = ["é", "01", "1e3"][: len(views)]
     views.save(tmp_path / "views.json", names)
-    copy = read_named_views(str(tmp_path / "views.json"))
+    copy = read_directions(str(tmp_path / "views.json"))
     assert (repr(copy.views), copy.names) == (repr(views), names)
     np.testing.assert_array_equal(copy.views.project(POINTS), views.project(POINTS))
     np.testing.assert_array_equal(copy.views.visible(3 * POINTS), views.visible(3 * POINTS))
@@ -51,7 +51,7 @@ def toml(**changes):
 
 def test_camera_toml(tmp_path):
     (tmp_path / "rig.toml").write_text(toml())
-    cameras, names = read_named_views(str(tmp_path / "rig.toml"))
+    cameras, names, _ = read_directions(str(tmp_path / "rig.toml"))
     assert names == ["left", "top", "right"]
     np.testing.assert_allclose(cameras.project(POINTS), RIG.project(POINTS))
 
@@ -92,7 +92,7 @@ def test_a_calibration_table(tmp_path):
         np.column_stack([np.full(100, i + 1), each, POINTS]) for i, each in enumerate(RIG.project(POINTS))
     ]
     np.savetxt(tmp_path / "dots.csv", np.vstack(rows), "%.10g", ",", header="view,u,v,x,y,z", comments="")
-    cameras, names = read_named_views(str(tmp_path / "dots.csv"))
+    cameras, names, _ = read_directions(str(tmp_path / "dots.csv"))
     assert names == ["1", "2", "3"]
     np.testing.assert_allclose(cameras.project(POINTS / 2), RIG.project(POINTS / 2), atol=0.01)
     np.savetxt(tmp_path / "dots.csv", np.vstack(rows)[:204], "%g", ",", header="view,u,v,x,y,z", comments="")
@@ -101,5 +101,5 @@ def test_a_calibration_table(tmp_path):
 
 
 def test_measured_camera_files(outside_data):
-    assert read_named_views(str(outside_data / "mocap_cameras.toml")).names == ["0", "1", "2", "3"]
-    assert read_named_views(str(outside_data / "ptv_target.csv")).names == ["1", "2", "3"]
+    assert read_directions(str(outside_data / "mocap_cameras.toml")).names == ["0", "1", "2", "3"]
+    assert read_directions(str(outside_data / "ptv_target.csv")).names == ["1", "2", "3"]

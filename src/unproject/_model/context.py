@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -113,8 +113,16 @@ def make_generator(rng: Any) -> np.random.Generator:
         raise InputError(f"rng must be a non-negative whole number or a Generator, not {rng!r:.40}") from None
 
 
+@cache
+def _usable_cores() -> int:
+    """Within the affinity mask and a container's quota."""
+    from loky import cpu_count
+
+    return int(cpu_count())
+
+
 def count_jobs(n_jobs: Any) -> int:
     """The workers to use: None and -1 mean the cores that this process may use."""
     if n_jobs is None or (isinstance(n_jobs, int) and n_jobs == -1):
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return _usable_cores()
     return as_count(n_jobs, "n_jobs", most=4096)

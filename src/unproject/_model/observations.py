@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -52,6 +52,13 @@ class Observations:
                 for name, data in ({} if attributes is None else attributes).items()
             },
         )
+
+    @classmethod
+    def of(cls, recorded: Recorded) -> Self:
+        """From arrays that are valid already, without copying them."""
+        observations = cls.__new__(cls)
+        observations.recorded = recorded
+        return observations
 
     @property
     def values(self) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -47,17 +48,28 @@ def is_stream(path: PathLike) -> bool:
 
 
 @contextmanager
+def naming(path: PathLike | int) -> Iterator[None]:
+    """A full disk's error does not say which file was being written."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO) and error.filename is None:
+            error.filename = "a temporary file" if isinstance(path, int) else os.fspath(path)
+        raise
+
+
+@contextmanager
 def write_whole(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only if the block ends without an error."""
     check_output(path, inputs)
     if is_stream(path):
-        with open(path, "wb") as stream:
+        with naming(path), open(path, "wb") as stream:
             yield stream
         return
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
+        with naming(path), open(draft, "xb") as file:
             keep_mode(target, draft)
             yield file
             file.flush()

@@ -1,10 +1,12 @@
 """The project's one way to compile a kernel."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 from unproject._model.context import CLOCK
 
@@ -38,11 +40,26 @@ def inlined(function: F) -> F:
 
 
 def _compile(function: F, **options: Any) -> F:
-    options |= {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # A read-only install, and no cache folder either.
-        return cast(F, numba.njit(**options)(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # A read-only install, and no cache folder either.
+        dispatcher._cache = _DispensableCache(function)  # As `cache=True` does with Numba's own class.
+    return cast(F, dispatcher)
+
+
+class _DispensableCache(FunctionCache):
+    """Numba's cache, except that a damaged file or a full disk costs a compilation and not the run."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling damaged bytes can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
 
 
 class _StopsTheClock(event.Listener):

@@ -66,15 +66,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
             return status
     except BrokenPipeError:
-        # The reader has gone. Python would complain again when it flushes on the way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _flush_or_drop()
         return 141
     except KeyboardInterrupt as interrupt:
         say("; ".join(["unproject: interrupted", *getattr(interrupt, "__notes__", [])]))
         return 128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)
     except (InputError, ModuleNotFoundError, OSError, MemoryError) as error:
+        if not _flush_or_drop() and isinstance(error, OSError) and error.filename in (None, "<stdout>"):
+            error.filename = "standard output"
         say(f"unproject: error: {'; '.join([_describe(error), *getattr(error, '__notes__', [])])}")
         return BAD_INPUT
+
+
+def _flush_or_drop() -> bool:
+    """Whether standard output can be written. If not, Python must not complain of it again at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return False
+    return True
 
 
 def _describe(error: BaseException) -> str:

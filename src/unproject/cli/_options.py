@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import codecs
 import math
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
 
 from unproject._model.errors import InputError
+from unproject.cli._terminal import say
 from unproject.solvers import METHODS
 
 if TYPE_CHECKING:
-    from unproject.io import Measurements
+    from unproject.io import Measurements, TableOptions
 
 
 def number(text: str) -> float:
@@ -52,6 +54,67 @@ def _jobs(text: str) -> int:
     if (value := whole(text)) < 1 and value != -1:
         raise ArgumentTypeError("it must be at least 1")
     return value
+
+
+def _delimiter(text: str) -> str:
+    mark = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}.get(text.lower(), text)
+    if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '".+-\r\n':
+        raise ArgumentTypeError("it must be one mark such as ; or |, or tab or space")
+    return mark
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(codecs.lookup(text).name)
+    except (LookupError, ValueError):
+        raise ArgumentTypeError(f"{text!r:.40} is not a known encoding") from None
+    return text
+
+
+def add_tables(parser: ArgumentParser, *, values: bool = False) -> None:
+    """The options of every command that reads a table and, with `values`, of those that read values."""
+    add = parser.add_argument_group("for tables that could be read in more than one way").add_argument
+    add(
+        "--delimiter", type=_delimiter, metavar="MARK", help="between cells: a mark such as ; or tab or space"
+    )
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add(
+        "--encoding", type=_encoding, metavar="NAME", help="of text other than UTF-8, UTF-16 and Windows-1252"
+    )
+    add("--columns", nargs="+", metavar="NAME", help="the columns of numbers to use, in order")
+    if values:
+        add("--event", nargs="+", metavar="NAME", help="the columns that together name an event, or none")
+        parser.add_argument(
+            "--attributes",
+            nargs="+",
+            metavar="NAME",
+            help="columns of the values that a point shows about alike in every view, such as charge",
+        )
+
+
+def table_options(options: Namespace) -> TableOptions:
+    """What the readers take for the options of `add_tables`."""
+    from unproject.io import TableOptions
+
+    columns, event, attributes = (
+        tuple(getattr(options, name, None) or ()) for name in ("columns", "event", "attributes")
+    )
+    return TableOptions(
+        options.delimiter or "",
+        options.decimal or "",
+        options.encoding or "",
+        columns,
+        event,
+        attributes,
+        noise_stated=getattr(options, "noise", None) is not None,
+    )
+
+
+def finish_reading(tables: TableOptions) -> None:
+    """Once every table is read, say what the readers left out or decided."""
+    tables.check_columns()
+    for note in tables.notes:
+        say(f"note: {note}")
 
 
 def add_seed(parser: ArgumentParser) -> None:
@@ -96,7 +159,7 @@ def add_output(parser: ArgumentParser, default: str = "CSV on stdout") -> None:
         "--no-strict",
         dest="strict",
         action="store_false",
-        help="write the points even if they are not solved, with a column `reliable`",
+        help="write the points even if they are not solved, with the columns `probability` and `reliable`",
     )
 
 
@@ -119,10 +182,14 @@ def bounds_of(options: Namespace) -> Any:
     return [corner * size if len(corner) == 1 else corner for corner in options.bounds]
 
 
-def noise_of(options: Namespace, measurements: Measurements) -> Any:
-    """--noise if it is given, else the `noise` column of the directions, if they have one."""
+def noise_of(options: Namespace, measurements: Measurements, tables: TableOptions) -> Any:
+    """--noise if it is given, else the `noise` column of the directions, unless the values have their own."""
+    directions, columns = measurements.directions, measurements.columns
+    own = columns is not None and columns.noise is not None and not hasattr(options, "magnitudes")
+    if directions.noise is not None and (own or options.noise is not None):
+        tables.notes.append(f"{options.directions}: column 'noise' is not used")
     if options.noise is None:
-        return measurements.noise
+        return None if own else directions.noise
     try:
         levels: Any = numbers(options.noise)
     except ArgumentTypeError:
@@ -132,8 +199,8 @@ def noise_of(options: Namespace, measurements: Measurements) -> Any:
             ) from None
         from unproject.io import read_noise
 
-        levels = read_noise(options.noise, measurements.views, measurements.notes).tolist()
-    n, r = measurements.shape
+        levels = read_noise(options.noise, directions.names, tables).tolist()
+    n, r, _ = directions.shape
     if not isinstance(levels, list) or len(levels) == n > 1:
         return levels
     return levels[0] if len(levels) == 1 else [levels] * n if len(levels) == r else levels
@@ -148,7 +215,8 @@ def add_measurements(parser: ArgumentParser, name: str = "values") -> None:
     parser.add_argument(
         "directions",
         metavar="DIRECTIONS",
-        help=f"a table with one measurement a row, or an .npz or .mat that holds `directions` and `{name}`",
+        help="a table with one measurement a row, a file of cameras or of saved views, "
+        f"or an .npz or .mat that holds `directions` and `{name}`",
     )
     parser.add_argument(
         name,

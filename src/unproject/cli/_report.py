@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from unproject._model.errors import InputError
@@ -14,12 +16,25 @@ from unproject.cli._terminal import EXIT_STATUS, say
 if TYPE_CHECKING:
     from unproject._result.result import Result
 
+_VIEWS = re.compile(r"\b[Vv]iew \d+\b|\b[Vv]iews \d+(?:, \d+)* and \d+\b")
+
+
+def with_view_names(result: Result, names: Sequence[str] | None) -> Result:
+    """The result with the views that its message counts from 0 called as the files call them."""
+    if names is None or "iew" not in result.message:
+        return result
+
+    def name(number: re.Match[str]) -> str:
+        return repr(names[int(number[0])]) if int(number[0]) < len(names) else number[0]
+
+    return replace(result, message=_VIEWS.sub(lambda views: re.sub(r"\d+", name, views[0]), result.message))
+
 
 class Report:
     """Made before the work starts, so that a bad output path costs no solve."""
 
     def __init__(self, options: Namespace, inputs: Sequence[str]) -> None:
-        from unproject.io import output_format
+        from unproject.io import check_output, output_format
 
         self.options, self.inputs = options, inputs
         if options.output == "-":
@@ -29,20 +44,28 @@ class Report:
             from unproject.plot import check_picture
 
             check_picture(options.plot, inputs)
-            if options.output is not None and os.path.realpath(options.plot) == os.path.realpath(
-                options.output
-            ):
-                raise InputError(f"cannot write {options.plot}: it is named for two outputs")
+        others = [
+            path for name in ("matches", "save_views") if (path := getattr(options, name, None)) is not None
+        ]
+        for path in others:
+            check_output(path, inputs)
+        targets = [
+            os.path.realpath(path) for path in (options.output, options.plot, *others) if path is not None
+        ]
+        for target in targets:
+            if targets.count(target) > 1:
+                raise InputError(f"cannot write {target}: it is named for two outputs")
 
-    def deliver(self, result: Result, notes: Sequence[str] = (), *, echo: bool = True) -> int:
-        """Write everything that was asked for. Without `echo`, standard output gets no CSV."""
+    def allows(self, result: Result) -> bool:
+        """Whether the points may be written."""
+        return result.status == "solved" or not self.options.strict
+
+    def deliver(self, result: Result, names: Sequence[str] | None = None, *, echo: bool = True) -> int:
+        """Write all that was asked for, with the views' `names`. Without `echo`, stdout gets no CSV."""
         from unproject._result.text import summary_text
         from unproject.io import json_line, result_record, write_result, write_whole
 
-        options = self.options
-        allowed = result.status == "solved" or not options.strict
-        for note in notes:
-            say(f"note: {note}")
+        options, allowed, result = self.options, self.allows(result), with_view_names(result, names)
         say(summary_text(result))
         if allowed and options.output is not None:
             with write_whole(options.output, self.inputs) as file:

@@ -27,20 +27,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--directions", metavar="FILE", help="also say how many ghosts these directions give")
     _options.add_bounds(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
+    _options.add_tables(parser)
 
 
 def run(options: Namespace) -> int:
     from unproject.io import FORMAT_VERSION, json_line, read_directions
 
-    directions = None if options.directions is None else read_directions(options.directions)
+    tables = _options.table_options(options)
+    directions = None if options.directions is None else read_directions(options.directions, tables)
+    _options.finish_reading(tables)
     if options.d is None and directions is None:
         raise InputError("give the dimension with -d, or --directions")
     advice = unproject.advise(
-        directions.d if directions is not None and options.d is None else options.d,
+        directions.shape[2] if directions is not None and options.d is None else options.d,
         options.k,
         noise=options.noise,
         bits=options.bits,
-        directions=None if directions is None else directions.directions,
+        directions=None if directions is None else directions.views,
         bounds=_options.bounds_of(options),
     )
     sys.stdout.write(

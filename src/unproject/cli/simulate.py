@@ -48,6 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--merge", type=number, default=0.0, metavar="GAP", help="values closer than this become one")
     add("--events", type=whole, metavar="N", help="write a batch of N events with the same directions")
     _options.add_seed(parser)
+    _options.add_tables(parser)
 
 
 def run(options: Namespace) -> int:
@@ -62,7 +63,9 @@ def run(options: Namespace) -> int:
     settings: dict[str, Any] = {name: getattr(options, name) for name in names}
     settings["rng"] = make_generator(options.seed)
     if from_file:
-        directions = read_directions(options.design).directions
+        tables = _options.table_options(options)
+        directions = read_directions(options.design, tables).views
+        _options.finish_reading(tables)
         settings["design"] = getattr(directions, "floats", directions)
     first = unproject.simulate(**settings)
     if archive:

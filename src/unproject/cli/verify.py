@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     _options.add_noise(parser)
     _options.add_bounds(parser)
     _options.add_output(parser, default="only the verdict")
+    _options.add_tables(parser, values=True)
 
 
 def run(options: Namespace) -> int:
@@ -34,14 +35,24 @@ def run(options: Namespace) -> int:
         if not holds_several(options.directions):
             raise InputError("give DIRECTIONS, VALUES and POINTS, or an .npz or .mat and POINTS")
         values, points = None, values or options.directions
-    measurements = read_measurements(options.directions, values)
+    tables = _options.table_options(options)
+    measurements = read_measurements(options.directions, values, options=tables)
+    directions = measurements.directions
+    given = read_points(points, directions.shape[2], tables)
+    settings = {
+        "noise": _options.noise_of(options, measurements, tables),
+        "bounds": _options.bounds_of(options),
+    }
+    _options.finish_reading(tables)
     if isinstance(measurements.values, Events):
-        raise InputError(f"{values} has an event column, and only recover takes a batch")
-    result = unproject.verify(
-        measurements.directions,
-        measurements.values,
-        read_points(points, measurements.notes),
-        _options.noise_of(options, measurements),
-        bounds=_options.bounds_of(options),
-    )
-    return report.deliver(result, measurements.notes, echo=not options.strict)
+        from unproject.cli._batch import verify_batch
+
+        if not isinstance(given, dict):
+            raise InputError(f"{values} is a batch, so {points} must name the event of each point")
+        return verify_batch(measurements, given, settings, report)
+    if isinstance(given, dict):
+        if len(given) != 1:
+            raise InputError(f"{points} holds a batch of {len(given):,} events, and the values are one event")
+        (given,) = given.values()
+    result = unproject.verify(directions.views, measurements.values, given, **settings)
+    return report.deliver(result, directions.names, echo=not options.strict)

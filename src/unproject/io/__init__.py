@@ -9,14 +9,16 @@ from unproject.io._measurements import (
     read_directions,
     read_measurements,
     read_noise,
-    read_points,
 )
+from unproject.io._options import TableOptions
+from unproject.io._points import read_points
 from unproject.io._results import FORMAT_VERSION, json_line, output_format, result_record, write_result
 
 __all__ = [
     "FORMAT_VERSION",
     "Events",
     "Measurements",
+    "TableOptions",
     "check_output",
     "holds_several",
     "json_line",

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from unproject._model.errors import InputError
+from unproject._model.errors import InputError, import_extra
 from unproject.io._cells import shown
 from unproject.io._guards import check_expansion, reading, suffix
 
@@ -23,10 +23,11 @@ _COMPRESSED = 15
 """The type of a compressed variable in a MAT-file."""
 
 
-def read_npy(path: str) -> Any:
+def read_npy(path: str, *, records: bool = False) -> Any:
     """The array, mapped into memory rather than read."""
     with reading(path, ".npy file"):
-        return _plain(np.lib.format.open_memmap(path, mode="r"), path)
+        array = np.lib.format.open_memmap(path, mode="r")
+        return array if records and array.dtype.names else _plain(array, path)
 
 
 def read_archive(path: str, names: Sequence[str], *, by_name: bool = False) -> Any:
@@ -100,12 +101,44 @@ def _load_mat(path: str, choose: Callable[[list[str]], str]) -> Any:
     with open(path, "rb") as file:
         version = matlab.matfile_version(file)[0]
         if version == 2:
-            raise InputError(f"{path} is in MATLAB's version 7.3 format; save it with the option -v7")
+            return _load_hdf5(path, choose)
         check_expansion(path, _expanded_size(file) if version else 0)
         shapes = {name: shape for name, shape, _ in matlab.whosmat(file)}
         chosen = choose(list(shapes))
         check_expansion(path, 8 * math.prod(shapes[chosen]))
         return _from_matlab(matlab.loadmat(file, variable_names=[chosen])[chosen], path)
+
+
+def _load_hdf5(path: str, choose: Callable[[list[str]], str]) -> Any:
+    """Version 7.3 is HDF5, with the axes in reverse order and a cell array as references."""
+    h5py = import_extra("h5py", "matlab")
+    total = 0
+
+    def load(item: Any) -> Any:
+        nonlocal total
+        if "MATLAB_sparse" in item.attrs:
+            from scipy.sparse import csc_array
+
+            shape = int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
+            check_expansion(path, 8 * math.prod(shape))
+            return csc_array(tuple(load(item[part]) for part in ("data", "ir", "jc")), shape=shape)
+        if not isinstance(item, h5py.Dataset) or item.attrs.get("MATLAB_class") in (b"char", b"string"):
+            raise InputError(
+                f"{path}: {shown(item.name[1:])} must be an array of numbers, or a cell array of them"
+            )
+        if item.external or item.is_virtual:
+            raise InputError(f"{path} keeps its numbers in other files, which are never opened")
+        check_expansion(path, total := total + 8 * item.size)
+        if item.attrs.get("MATLAB_empty"):
+            return np.empty((0, 0))
+        if item.dtype.names == ("real", "imag"):
+            raise InputError(f"{path} holds complex numbers; only real ones are handled")
+        array = item[()].T
+        return np.frompyfunc(lambda cell: load(file[cell]), 1, 1)(array) if array.dtype == object else array
+
+    with h5py.File(path, "r") as file:
+        own = [name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink)]
+        return _from_matlab(load(file[choose([name for name in own if not name.startswith("#")])]), path)
 
 
 def _expanded_size(file: BinaryIO) -> int:

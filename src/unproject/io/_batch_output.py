@@ -1,30 +1,33 @@
 """Writes a batch event by event, so that an interrupted run can carry on.
 
 The events grow in OUT.partial, which is the start of the finished file. Beside it, OUT.partial.json says
-which input and options they belong to.
+which input and options they belong to, and OUT.partial.matches has the records for --matches.
 """
 
 from __future__ import annotations
 
 import csv
 import json
+import math
 import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from unproject._model.errors import InputError
-from unproject._model.output import check_output, keep_mode, write_whole
+from unproject._model.output import check_output, keep_mode, naming, write_whole
 from unproject._result.fields import Status
 from unproject._result.result import Result
-from unproject.io._results import FORMAT_VERSION, coordinate_names, event_record, json_line
+from unproject.io._matches import MATCH, stored_records
+from unproject.io._results import FORMAT_VERSION, check_version, coordinate_names, event_record, json_line
 from unproject.io._spelling import point_lines, text_cell
 
 
@@ -36,6 +39,8 @@ class Written:
     statuses: Counter[str]
     invalid: list[tuple[str, str]]
     """The name of each malformed event, and what is wrong with it."""
+    matches: bytes = b""
+    """A `MATCH` for each of their rows, if those are wanted."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,11 @@ class BatchFormat:
     d: int
     as_json: bool
 
-    @property
-    def opening(self) -> bytes:
+    def opening(self, version: int = FORMAT_VERSION) -> bytes:
         if self.as_json:
-            return f'{{"format_version": {FORMAT_VERSION}, "events": [\n'.encode()
-        return (",".join(["event", *coordinate_names(self.d), "status", "reliable"]) + "\n").encode()
+            return f'{{"format_version": {version}, "events": [\n'.encode()
+        names = ["event", *coordinate_names(self.d), "status", "reliable", *["probability"] * (version > 1)]
+        return f"{','.join(names)}\n".encode()
 
     @property
     def closing(self) -> bytes:
@@ -67,17 +72,24 @@ class BatchFormat:
             return "," * (number > 0) + json_line({"event": name, **event_record(result)})
         start, middle = f"{text_cell(name)},", f",{result.status},"
         if not len(result.points):
-            return f"{start}{',' * (self.d - 1)}{middle}0\n"
-        ends = f"{middle}0\n", f"{middle}1\n"
-        rows = zip(point_lines(result), result.reliable.tolist(), strict=True)
-        return "".join([start + line + ends[reliable] for line, reliable in rows])
+            return f"{start}{',' * (self.d - 1)}{middle}0,\n"
+        marks = f"{middle}0,", f"{middle}1,"
+        rows = zip(point_lines(result), result.reliable.tolist(), result.probability.tolist(), strict=True)
+        return "".join([f"{start}{line}{marks[reliable]}{chance!r}\n" for line, reliable, chance in rows])
+
+    def upgraded(self, line: bytes) -> bytes:
+        """A whole line of version 1, with a probability that is not known."""
+        if not self.as_json:
+            return line[:-1] + b",\n"
+        unknown = [None] * len(json.loads(line.removeprefix(b","))["points"])
+        return line[:-2] + f', "probability": {json.dumps(unknown)}}}\n'.encode()
 
     def identify(self, line: bytes) -> tuple[Any, str]:
         """The event and the status on a line. Raises ValueError or LookupError if it is damaged."""
         if self.as_json:
             record = json.loads(line.removeprefix(b","))
             return record["event"], Status(record["status"])
-        cells = line.rsplit(b",", self.d + 2)
+        cells = line.rsplit(b",", self.d + 3)
         return cells[0], Status(cells[self.d + 1].decode())
 
 
@@ -87,10 +99,14 @@ class BatchWriter:
     form: BatchFormat
     statuses: Counter[str] = field(default_factory=Counter)
     partial: Path | None = None
+    matches: BinaryIO | None = None
 
     def add(self, written: Written) -> None:
-        self.file.write(written.text)
-        self.file.flush()
+        for file, content in (self.matches, written.matches), (self.file, written.text):
+            if file is not None:
+                with naming(getattr(file, "name", "the output")):
+                    file.write(content)
+                    file.flush()
         self.statuses += written.statuses
 
     @property
@@ -99,11 +115,14 @@ class BatchWriter:
 
 
 @contextmanager
-def stream_batch(path: str | None, form: BatchFormat) -> Iterator[BatchWriter]:
+def stream_batch(path: str | None, form: BatchFormat, *, matches: bool = False) -> Iterator[BatchWriter]:
     """A writer to a pipe or, without a path, to standard output."""
-    with nullcontext(sys.stdout.buffer) if path is None else open(path, "wb") as file:
-        file.write(form.opening)
-        yield BatchWriter(file, form)
+    with (
+        nullcontext(sys.stdout.buffer) if path is None else open(path, "wb") as file,
+        TemporaryFile() if matches else nullcontext() as records,
+    ):
+        file.write(form.opening())
+        yield BatchWriter(file, form, matches=records)
         file.write(form.closing)
 
 
@@ -113,48 +132,62 @@ def grow_batch(
 ) -> Iterator[BatchWriter]:
     """A writer to `path`.partial, which becomes `path` if the block ends without an error.
 
-    `job` names everything that the answers depend on.
+    `job` names everything that the answers depend on, and says whether there are `--matches`.
     """
     form = BatchFormat(d, kind == ".json")
     target = os.path.realpath(path) if os.path.islink(path) else path
-    partial, receipt = Path(f"{target}.partial"), Path(f"{target}.partial.json")
+    partial, receipt, records = (Path(f"{target}.partial{end}") for end in ("", ".json", ".matches"))
     job = json.loads(json_line({"format_version": FORMAT_VERSION, **job}))
-    check_output(partial, inputs)
-    if not partial.exists():
-        with write_whole(receipt, inputs) as file:
+    for own in (partial, receipt, records):
+        check_output(own, inputs)
+    with _locked(partial):
+        if partial.exists():
+            if not resume:
+                raise InputError(f"{partial} holds an unfinished run; add --resume to carry on, or delete it")
+            _check_same_job(partial, receipt, job)
+            _upgrade(partial, form)
+        with write_whole(receipt) as file:
             file.write(json_line(job).encode())
-        partial.touch(exist_ok=False)
-        keep_mode(target, partial)
-    elif not resume:
-        raise InputError(f"{partial} holds an unfinished run; add --resume to carry on, or delete it")
-    else:
-        _check_same_job(partial, receipt, job)
-    with open(partial, "r+b") as file:
-        _lock(file, partial)
-        writer = _after_whole_events(file, form)
-        writer.partial = partial
-        yield writer
-        file.write(form.closing)
-        file.flush()
-        os.fsync(file.fileno())
-    if kind in (".npy", ".npz"):
-        with write_whole(target, inputs) as converted:
-            _convert(partial, kind, converted)
-        partial.unlink()
-    else:
-        os.replace(partial, target)
-    receipt.unlink(missing_ok=True)
+        with naming(partial), ExitStack() as stack:
+            writer = BatchWriter(_reopen(stack, partial, target), form, partial=partial)
+            writer.matches = _reopen(stack, records, target) if job.get("--matches") else None
+            _keep_whole_events(writer)
+            yield writer
+            writer.file.write(form.closing)
+            writer.file.flush()
+            os.fsync(writer.file.fileno())
+        if kind in (".npy", ".npz"):
+            with write_whole(target, inputs) as converted:
+                _convert(partial, kind, converted)
+        else:
+            os.replace(partial, target)
+        for own in (partial, receipt, records):
+            own.unlink(missing_ok=True)
 
 
-def _lock(file: BinaryIO, partial: Path) -> None:
-    """Two runs that resumed one file would interleave their events."""
-    if hasattr(os, "lockf"):
-        try:
-            os.lockf(file.fileno(), os.F_TLOCK, 0)
-        except (BlockingIOError, PermissionError):
-            raise InputError(f"{partial} is being written by another run") from None
-        except OSError:
-            pass  # Some network file systems have no locks.
+def _reopen(stack: ExitStack, path: Path, like: str) -> BinaryIO:
+    if not path.exists():
+        path.touch()
+        keep_mode(like, path)
+    return stack.enter_context(open(path, "r+b"))
+
+
+@contextmanager
+def _locked(partial: Path) -> Iterator[None]:
+    """Two runs that resumed one file would interleave their events. The system frees a killed run's lock."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(f"{partial}.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"{partial} is being written by another run") from None
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            os.unlink(lock.lock_file)
 
 
 def _check_same_job(partial: Path, receipt: Path, job: dict[str, Any]) -> None:
@@ -164,22 +197,48 @@ def _check_same_job(partial: Path, receipt: Path, job: dict[str, Any]) -> None:
         raise InputError(
             f"cannot resume {partial}: {receipt} is missing or damaged; delete it to start again"
         ) from None
-    if changed := [name for name in job if stored.get(name) != job[name]]:
+    check_version(stored.get("format_version"), str(receipt))
+    # Finished events outlive an upgrade of the program.
+    same = {"format_version", "unproject version"}
+    if changed := [name for name in job if stored.get(name) != job[name] and name not in same]:
         raise InputError(
             f"cannot resume {partial}: it was made with other {', '.join(changed)}; delete it to start again"
         )
 
 
-def _after_whole_events(file: BinaryIO, form: BatchFormat) -> BatchWriter:
-    """Cut the file before its last event, which a crash may have left half written, and count the rest."""
-    writer = BatchWriter(file, form)
-    start = position = len(form.opening)
+def _upgrade(partial: Path, form: BatchFormat) -> None:
+    """Rewrite the start of a version 1 file as version 2, as far as its lines are whole."""
+    with open(partial, "rb") as old:
+        if old.readline() != form.opening(1):
+            return
+    with (
+        write_whole(partial) as new,
+        open(partial, "rb") as old,
+        suppress(ValueError, LookupError, TypeError),
+    ):
+        new.write(form.opening())
+        new.writelines(map(form.upgraded, takewhile(lambda line: line[-1:] == b"\n", islice(old, 1, None))))
+
+
+def _keep_whole_events(writer: BatchWriter) -> None:
+    """Cut the files before the last event that both have, which a crash may have left half written."""
+    if (file := writer.matches) is None:
+        _keep_lines(writer, math.inf)
+        return
+    _keep_lines(writer, max((int(each["event"].max(initial=0)) for each in stored_records(file)), default=0))
+    file.seek(MATCH.itemsize * sum(int((each["event"] < writer.done).sum()) for each in stored_records(file)))
+    file.truncate()
+
+
+def _keep_lines(writer: BatchWriter, most: float) -> None:
+    file, form = writer.file, writer.form
+    start = position = len(form.opening())
     last: tuple[Any, str] | None = None
-    if file.readline() != form.opening:
+    if file.readline() != form.opening():
         file.seek(0)
         file.truncate()
-        file.write(form.opening)
-        return writer
+        file.write(form.opening())
+        return
     for line in file:
         try:
             event = form.identify(line)
@@ -188,24 +247,28 @@ def _after_whole_events(file: BinaryIO, form: BatchFormat) -> BatchWriter:
         if b"\0" in line:  # What a power cut leaves of a write.
             break
         if last is not None and event != last:
+            if writer.done >= most:
+                break
             writer.statuses[last[1]] += 1
             start = position
         last, position = event, position + len(line)
     file.seek(start)
     file.truncate()
-    return writer
 
 
 def _convert(partial: Path, kind: str, file: BinaryIO) -> None:
     """The finished CSV as arrays with an entry for each of its rows."""
-    parts: dict[str, list[Any]] = {"event": [], "points": [], "status": [], "reliable": []}
+    parts: dict[str, list[Any]] = {
+        name: [] for name in ("event", "points", "status", "reliable", "probability")
+    }
     with open(partial, encoding="utf-8", newline="") as text:
         rows = islice(csv.reader(text), 1, None)
         while block := list(islice(rows, 1 << 16)):
             parts["event"].append(np.array([row[0].removeprefix("'") for row in block]))
-            parts["points"].append(np.array([[float(cell or "nan") for cell in row[1:-2]] for row in block]))
-            parts["status"].append(np.array([row[-2] for row in block]))
-            parts["reliable"].append(np.array([row[-1] == "1" for row in block]))
+            parts["points"].append(np.array([[float(cell or "nan") for cell in row[1:-3]] for row in block]))
+            parts["status"].append(np.array([row[-3] for row in block]))
+            parts["reliable"].append(np.array([row[-2] == "1" for row in block]))
+            parts["probability"].append(np.array([float(row[-1] or "nan") for row in block]))
     arrays: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     if kind == ".npz":
         np.savez(file, format_version=FORMAT_VERSION, **arrays)

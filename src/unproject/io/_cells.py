@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 MISSING = frozenset({"", "nan", "-nan", "+nan", "na", "n/a", "#n/a", "<na>", "null"})
 """In lower case, how people, NumPy, C, R, spreadsheets, pandas and databases write that there is no value."""
@@ -17,17 +17,23 @@ _SPELLED = re.compile(
 )
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """A mark that may be a decimal mark or a thousands separator."""
-_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T]\d\d?:.*)?|\d\d?:\d\d(?::\d\d)?")
-_NUMBERED_NAME = re.compile(r"(?![OolI]\.)[^\W\d]+[._ \[(]?\d+[\])]?(?: ?[\[(].*)?")
+_NEAR_MISS = re.compile(
+    r"(?!\d+[-/:]\d|\d+\.\d+\.\d|\d+[A-Z])[-+(]*[OolI]?[.,]?\d.*|[-+]?(?i:inf|infinity)|#[A-Z/0]+[!?]"
+)
+"""Text that starts as a number does and is no date or name like 2D, or an infinity, or a formula's error."""
+_BRACKETED = re.compile(r"(?<=\S)\s*[\[(][^\d\])][^\])]*[\])]$")
 _COMPLEX = re.compile(r"\(?[-+]?[0-9.][-+0-9.eE ]*[ij]\)?")
 _MINUS = str.maketrans("\u2212\u2013", "--")
 
 
-def plain_number(cell: str, mark: str) -> str | None:
+def plain_number(cell: str, mark: str, *, stated: bool = False) -> str | None:
     """The cell as Python spells numbers, with every digit, or None if it is no number.
 
-    `mark` is the table's decimal mark, or "" when its first rows show none.
+    `mark` is the table's decimal mark, or "" when its first rows show none. Only where the user `stated` it
+    is the other mark in 1,234 or 1.234 sure to separate thousands.
     """
+    if stated and mark not in cell and _EITHER_WAY.fullmatch(cell.translate(_MINUS)):
+        return re.sub("[.,]", "", cell.translate(_MINUS))
     if _PLAIN.fullmatch(cell):
         return None if mark == "," and "." in cell else cell
     cell = cell.translate(_MINUS)
@@ -50,13 +56,7 @@ def is_number(cell: str) -> bool:
 
 def resembles_number(cell: str) -> bool:
     """Whether text is more likely a mistyped number, such as 1.O5 or 3 mm, than a name or a date."""
-    if len(cell) > 40:
-        return sum(map(str.isdigit, cell)) > 0.9 * len(cell)
-    if cell.lower().lstrip("+-") in ("inf", "infinity") or re.fullmatch(r"#[A-Z/0]+[!?]", cell):
-        return True
-    if not any(map(str.isdigit, cell)) or _DATE.fullmatch(cell) or _NUMBERED_NAME.fullmatch(cell):
-        return False
-    return sum(map(str.isalpha, cell)) <= (6 if re.search(r"\d[.,]\d", cell) else 3)
+    return _NEAR_MISS.fullmatch(cell.translate(_MINUS)) is not None
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
@@ -79,7 +79,7 @@ def complaint(cell: str, mark: str) -> str:
     if _EITHER_WAY.fullmatch(cell.translate(_MINUS)):
         return (
             f"{shown(cell)} is ambiguous: the mark may separate decimals or thousands; "
-            "save the table with decimal points and no thousands separators"
+            "name the decimal mark with --decimal"
         )
     if is_number(cell):
         return f"{shown(cell)} does not use the decimal {'comma' if mark == ',' else 'point'} of the rest"
@@ -90,6 +90,15 @@ def complaint(cell: str, mark: str) -> str:
 def shown(text: str) -> str:
     """Text from a file, made short and safe to print."""
     return repr(text if len(text) <= 40 else f"{text[:37]}...")
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(shown, names[:most])) + ", ..." * (len(names) > most)
+
+
+def bare_name(name: str) -> str:
+    """A column's name as it is looked up: in lower case, and without a unit such as (mm)."""
+    return _BRACKETED.sub("", name.strip()).lower()
 
 
 def label(cell: str) -> str:

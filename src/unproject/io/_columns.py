@@ -1,37 +1,57 @@
-"""Which of a table's columns hold its numbers, and in what order."""
+"""Which of a table's columns hold its numbers, and in what order.
+
+A column that is taken for a coordinate by mistake gives an answer that fits and is wrong. So columns that
+may be something else are refused until `--columns` settles it, and every unused column is named.
+"""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from unproject._model.errors import InputError
-from unproject._model.numbers import as_numbers
+from unproject._model.numbers import Numbers, as_numbers, check_range
 from unproject.io._arrays import read_npy
-from unproject.io._cells import MISSING, complaint, is_number, resembles_number, shown
+from unproject.io._cells import MISSING, bare_name, complaint, is_number, listed, resembles_number, shown
 from unproject.io._guards import suffix
 from unproject.io._layout import INDEX_NAMES, numbers_columns
-from unproject.io._source import open_source
-from unproject.io._table import Table, TableFile
+from unproject.io._options import TableOptions
+from unproject.io._table import Table, open_table
+
+_SERIES = ("[0-9]+", "cos|sin", "[xyz]", "[uvw]")
+"""What tells apart the names of one series, such as w1, w2 or dir_x, dir_y."""
+_ASIDES = re.compile(
+    r"(?<![a-z])(?:angle|camera|channel|count|detector|err|error|event|gain|id|index|layer|mean|noise|offset"
+    r"|period|pitch|plane|resolution|run|sd|shift|sigma|std|stderr|sum|tilt|time|total|view|weight)s?(?![a-z])"
+)
+"""Words for what is often kept beside coordinates or values."""
+_SAMPLE = 1000
+"""Rows that show what a column is like."""
 
 
-def read_columns(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_columns(
+    path: str | os.PathLike[str], options: TableOptions | None = None, keys: Sequence[str] = ()
+) -> dict[str, Any]:
     """A table's columns by name: float64 with NaN for blank cells, or object arrays of str for text.
 
-    Columns without a header are called column1, column2 and so on. An unnamed index is left out.
+    Columns without a header are called column1, column2 and so on. An unnamed index is left out, and those
+    in `keys` stay text. Choosing among them by `options.columns` is left to the caller.
     """
     if suffix(path) == ".npy":
         floats = as_numbers(read_npy(os.fspath(path)), os.fspath(path), allow_nan=True).floats
         if floats.ndim != 2:
             raise InputError(f"{path} must hold a table, not an array of shape {floats.shape}")
         return {f"column{i + 1}": np.array(column) for i, column in enumerate(floats.T)}
-    table = TableFile.open(open_source(path), keys=()).read(digits=False)
+    return columns_of(open_table(path, options, keys=keys).read(digits=False))
+
+
+def columns_of(table: Table) -> dict[str, Any]:
+    """`read_columns`, for a table that is read already."""
     names = list(table.layout.names)
     if len(table) > 1 and starts_with_column_numbers(table):
         names, table = [str(i) for i in range(table.floats.shape[1])], table.take(np.s_[1:])
@@ -39,12 +59,12 @@ def read_columns(path: str | os.PathLike[str]) -> dict[str, Any]:
     columns = {}
     for i in range(table.floats.shape[1]):
         name = names[i] if i < len(names) else ""
-        blank = i not in table.texts and np.isnan(table.floats[:, i]).all()
-        if names and ((i == 0 and name.lower() in ("", "unnamed: 0")) or (blank and not name)):
+        if names and ((i == 0 and name.lower() in ("", "unnamed: 0")) or (_is_empty(table, i) and not name)):
             continue
         name = name or f"column{i + 1}"
         if name in columns:
-            raise InputError(f"{path}, line {table.layout.header_line}: two columns are named {shown(name)}")
+            line = table.layout.header_line
+            raise InputError(f"{table.source}, line {line}: two columns are named {shown(name)}")
         if i in table.texts:
             columns[name] = np.array([cell.strip() for cell in table.texts[i]], dtype=object)
         else:
@@ -56,44 +76,7 @@ def starts_with_column_numbers(table: Table) -> bool:
     """Whether the first row may be the header 0, 1, 2... of a pandas frame, above rows of fractions."""
     if table.layout.names or not numbers_columns([f"{value:g}" for value in table.floats[0]]):
         return False
-    rest = table.floats[1:200]
-    return bool(np.any(np.nan_to_num(rest) % 1))
-
-
-def counts_rows(table: Table, column: int) -> bool:
-    """Whether a column runs 0, 1, 2... or 1, 2, 3..., over enough rows for that to be no accident."""
-    numbers = table.floats[:, column]
-    return len(numbers) > 2 and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
-
-
-def number_columns(table: Table, notes: list[str], reserved: Sequence[str] = ()) -> list[int]:
-    """All columns but the `reserved` ones, an index, remarks, and unnamed empty ones."""
-    width = len(table.layout.names) or table.floats.shape[1]
-    columns, remarks = [], []
-    for column in range(width):
-        name = table.name(column).lower()
-        if name in reserved or is_index(table, column):
-            continue
-        if column in table.texts:
-            remarks.append(column)
-        elif name or not _is_empty(table, column):
-            columns.append(column)
-    for column in remarks:
-        _check_remarks(table, column, columns)
-        notes.append(f"{table.source}: column {column + 1} holds text and is not used")
-    if odd := _odd_names(table, columns):
-        notes.append(f"{table.source}: column {shown(odd[0])} is read as data like the others")
-    return columns or [column for column in range(width) if _is_empty(table, column)][:1]
-
-
-def _odd_names(table: Table, columns: Sequence[int]) -> list[str]:
-    """Names such as "angle" among w1, w2, w3, which may not be meant as coordinates or values."""
-    names = [table.name(column) for column in columns] if table.layout.names else []
-    stems = [re.sub("^[yz]$", "x", re.sub("[0-9]+", "0", name.lower())) for name in names]
-    for usual, times in Counter(stems).most_common(1):
-        if times > max(1, len(names) / 2):
-            return [name for name, stem in zip(names, stems, strict=True) if stem != usual]
-    return []
+    return bool(np.any(np.nan_to_num(table.floats[1:_SAMPLE]) % 1))
 
 
 def is_index(table: Table, column: int) -> bool:
@@ -105,6 +88,100 @@ def is_index(table: Table, column: int) -> bool:
     return column == 0 and all(table.layout.names[1:2])
 
 
+def find_all(table: Table, names: Sequence[str]) -> list[int]:
+    """The columns with these names, as far as the table has them."""
+    return [column for name in names if (column := table.find(name)) is not None]
+
+
+def chosen_columns(table: Table, options: TableOptions, reserved: Collection[int]) -> list[int]:
+    """This table's share of `--columns`. A column with a meaning of its own keeps it."""
+    options.found.update(name for name in options.columns if table.find(name) is not None)
+    columns = [column for column in dict.fromkeys(find_all(table, options.columns)) if column not in reserved]
+    for column in set(columns) & set(table.texts):
+        raise text_error(table, column)
+    return columns
+
+
+def number_columns(
+    table: Table, options: TableOptions, reserved: Collection[int] = (), *, ordered: bool = True
+) -> list[int]:
+    """The columns of coordinates or, if their order means nothing, of values. The others are noted."""
+    if not (columns := chosen_columns(table, options, reserved)):
+        columns = plain_columns(table, reserved)
+        _check_alike(table, columns, "coordinate" if ordered else "value")
+        columns = in_named_order(table, columns, options) if ordered else columns
+    note_unused(table, options, [*columns, *reserved])
+    return columns
+
+
+def plain_columns(table: Table, reserved: Collection[int]) -> list[int]:
+    """All columns but the `reserved` ones, an index, remarks, and unnamed empty ones."""
+    free = [column for column in range(table.width) if column not in reserved and not is_index(table, column)]
+    columns = [i for i in free if i not in table.texts and (table.name(i) or not _is_empty(table, i))]
+    for column in set(free) & set(table.texts):
+        _check_remarks(table, column, columns)
+    return columns or [column for column in free if _is_empty(table, column)][:1]
+
+
+def note_unused(table: Table, options: TableOptions, used: Collection[int]) -> None:
+    others = sorted(set(range(table.width)).difference(used))
+    if names := [table.title(i) for i in others if table.name(i) or not _is_empty(table, i)]:
+        subject = f"column {shown(names[0])} is" if len(names) == 1 else f"columns {listed(names, 40)} are"
+        options.notes.append(f"{table.source}: {subject} not used")
+
+
+def series(table: Table, columns: Sequence[int]) -> dict[int, str]:
+    """The most columns whose names form one series, each with the part of its name that is its own."""
+    names, best = {column: bare_name(table.name(column)) for column in columns}, dict[int, str]()
+    for pattern in _SERIES if columns else ():
+        stems = {column: re.sub(pattern, "*", name) for column, name in names.items()}
+        stem = Counter(stems.values()).most_common(1)[0][0]
+        members = [column for column in columns if stems[column] == stem]
+        if len({names[column] for column in members}) > max(len(best), 1):
+            best = {i: "".join(part.zfill(9) for part in re.findall(pattern, names[i])) for i in members}
+    return best
+
+
+def in_named_order(table: Table, columns: Sequence[int], options: TableOptions) -> list[int]:
+    """Coordinates named x1, x2... or x, y, z or u, v go in that order, wherever they stand."""
+    ranks = series(table, columns)
+    if len(set(ranks.values())) < len(columns) or any(rank.endswith("cos") for rank in ranks.values()):
+        return list(columns)
+    ordered = sorted(columns, key=ranks.__getitem__)
+    if ordered != list(columns):
+        names = listed([table.name(column) for column in ordered], 4)
+        options.notes.append(f"{table.source}: the columns are taken in the order {names}")
+    return ordered
+
+
+def _check_alike(table: Table, columns: Sequence[int], role: str) -> None:
+    """Refuse a named column that stands out from the others, by its name or by its numbers."""
+    if not table.layout.names or len(columns) < 2:
+        return
+    if members := series(table, columns):
+        odd = [column for column in columns if column not in members]
+    else:
+        odd = [column for column in columns if _ASIDES.search(bare_name(table.name(column)))]
+        odd = odd or [column for column in columns if _stands_out(table, column, columns)]
+    if 0 < len(odd) < len(columns):
+        rest = " ".join(table.title(column) for column in columns if column not in odd)
+        raise InputError(
+            f"{table.source}: column {listed([table.title(column) for column in odd])} may not be a {role}; "
+            f"name those that are, as in --columns {rest if len(rest) < 60 and rest.isprintable() else '...'}"
+        )
+
+
+def _stands_out(table: Table, column: int, columns: Sequence[int]) -> bool:
+    """Whether a column is constant or evenly stepped, or is all that keeps the rows from unit length."""
+    if len(table) < 3 or len(columns) < 3:
+        return False
+    steps = np.diff(table.floats[:_SAMPLE, column])
+    squares = table.floats[:_SAMPLE, columns] ** 2
+    whole, own = squares.sum(axis=1), squares[:, columns.index(column)]
+    spoils = np.allclose(whole - own, 1, atol=0.01) and not np.allclose(whole, 1, atol=1e-9, rtol=0)
+    return bool(np.allclose(steps, steps[0], atol=0) or spoils)
+
+
 def _is_empty(table: Table, column: int) -> bool:
     if column in table.texts or not np.isnan(table.floats[0, column]):
         return False
@@ -113,14 +190,12 @@ def _is_empty(table: Table, column: int) -> bool:
 
 def _check_remarks(table: Table, column: int, numeric: Sequence[int]) -> None:
     """Raise if a column of text may be a column of mistyped numbers."""
-    cells = [(int(line), cell.strip()) for line, cell in zip(table.lines, table.texts[column], strict=True)]
-    filled = [(line, cell) for line, cell in cells if cell.lower() not in MISSING]
-    stem = table.name(column).lower().rstrip("0123456789")
+    filled = [cell for cell in map(str.strip, table.texts[column]) if cell.lower() not in MISSING]
     if table.name(column):
-        suspect = any(stem == table.name(other).lower().rstrip("0123456789") for other in numeric)
+        suspect = column in series(table, [*numeric, column])
     else:
-        suspect = len(filled) < max(len(cells), 2)
-    if suspect or not numeric or any(is_number(cell) or resembles_number(cell) for _, cell in filled):
+        suspect = len(filled) < max(len(table), 2)
+    if suspect or not numeric or any(is_number(cell) or resembles_number(cell) for cell in filled):
         raise text_error(table, column)
 
 
@@ -132,34 +207,26 @@ def text_error(table: Table, column: int) -> InputError:
     return table.error(line, column, complaint(cell, table.layout.mark))
 
 
-def name_endings(table: Table, columns: Sequence[int]) -> list[str]:
-    """The names without what they all start and end with: 1, 2, 3 for "w1 (mm)", "w2 (mm)", "w3 (mm)"."""
-    names = [table.name(column).lower() for column in columns]
-    start = _shared_start(names)
-    end = _shared_start([name[start:][::-1] for name in names])
-    return [name[start : len(name) - end] for name in names]
+def checked(table: Table, columns: Sequence[int]) -> Numbers:
+    """The numbers of these columns, with NaN in the gaps."""
+    table.check(columns)
+    if not columns:
+        raise InputError(f"{table.source} has no column of numbers")
+    for column in set(columns) & set(table.texts):
+        raise text_error(table, column)
+    return table.numbers(columns)
 
 
-def _shared_start(names: Sequence[str]) -> int:
-    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
-    return len("".join(letters[0] for letters in shared).rstrip("0123456789"))
-
-
-def is_numbered(table: Table, columns: Sequence[int]) -> bool:
-    return all(re.fullmatch("[0-9]{1,6}", ending) for ending in name_endings(table, columns))
-
-
-def in_named_order(table: Table, columns: Sequence[int], notes: list[str]) -> list[int]:
-    """Coordinates named x1, x2... or x, y, z or u, v go in that order, wherever they stand."""
-    endings = name_endings(table, columns)
-    if len(set(endings)) < len(endings):
-        return list(columns)
-    if is_numbered(table, columns):
-        endings = [ending.zfill(6) for ending in endings]
-    elif not (set(endings) <= set("xyz") or set(endings) <= set("uvw")):
-        return list(columns)
-    ordered = [column for _, column in sorted(zip(endings, columns, strict=True))]
-    if ordered != list(columns):
-        names = ", ".join(shown(table.name(column)) for column in ordered[:4]) + ", ..." * (len(ordered) > 4)
-        notes.append(f"{table.source}: the columns are taken in the order {names}")
-    return ordered
+def filled(table: Table, columns: Sequence[int]) -> Numbers:
+    """The numbers of columns that may have no gaps."""
+    numbers = checked(table, columns)
+    if (gaps := np.isnan(numbers.floats)).any():
+        row, column = np.unravel_index(np.argmax(gaps), gaps.shape)
+        lengths = np.count_nonzero(~gaps, axis=1)
+        odd = int(np.argmax(lengths))
+        if not table.layout.names and np.count_nonzero(lengths == lengths[odd]) < len(lengths) / 2:
+            problem = f"the row has {lengths[odd]} numbers, and line {table.lines[row]} has {lengths[row]}"
+            raise table.error(table.lines[odd], columns[-1], problem)
+        raise table.error(table.lines[row], columns[column], "a number is missing")
+    check_range(numbers.floats, table.source)
+    return numbers

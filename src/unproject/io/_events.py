@@ -1,4 +1,4 @@
-"""Streams the events of a table that has an `event` column.
+"""Streams the events of a table that has an `event` column, or other columns that name its events.
 
 The table is cut into segments of whole events. A segment is still text, so that the worker that solves it
 can also be the one to parse it.
@@ -7,21 +7,21 @@ can also be the one to parse it.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from operator import itemgetter
+from itertools import pairwise, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from unproject._model.errors import InputError
 from unproject._model.limits import memory_budget
-from unproject._model.numbers import Numbers
 from unproject._model.types import Ints, Objects
 from unproject.io._cells import label
 from unproject.io._layout import Layout
-from unproject.io._long import LongForm, number_labels
+from unproject.io._long import number_labels
 from unproject.io._table import Table, TableFile, parse
+from unproject.io._values import ValueColumns
 
 _REGROUPED_EVENTS = 2000
 _GROWTH = 16
@@ -29,8 +29,13 @@ _GROWTH = 16
 _TOP = 2048
 """Characters that usually reach past the first event of a piece of text."""
 
-Event = tuple[str, Numbers | InputError]
-"""An event's name, with its values or with what is wrong with them."""
+
+class Event(NamedTuple):
+    name: str
+    values: Any
+    """What `recover` takes, or an `InputError` that says what is wrong with them."""
+    rows: Any
+    """A `ROW` for each of its rows, if the reader keeps them."""
 
 
 @dataclass(frozen=True)
@@ -49,44 +54,40 @@ class EventReader:
 
     source: str
     layout: Layout
-    column: int
-    form: LongForm | list[int]
-    """The long form, or else the columns of values, with a row for each measurement."""
+    columns: ValueColumns
     exact: bool
+    keep_rows: bool = False
 
     def read(self, segment: Segment) -> list[Event]:
         table = segment.rows if isinstance(segment.rows, Table) else self.parse(*segment.rows)
-        starts, names = _runs(table.texts[self.column])
-        gather = self.form.gather if isinstance(self.form, LongForm) else self._gather_rows
-        return list(zip(names, gather(table, starts), strict=True))[segment.skip :]
+        starts, names = event_names(table, self.columns.event)
+        values, rows = self.columns.gather(table, starts)
+        ends = pairwise([*starts.tolist(), len(table)])
+        own = [rows[start:end] for start, end in ends] if self.keep_rows else repeat(None)
+        return list(map(Event, names, values, own))[segment.skip :]
 
     def parse(self, line: int, text: str) -> Table:
         return parse(text, line, self.source, self.layout, exact=self.exact)
 
-    def _gather_rows(self, table: Table, starts: Ints) -> Iterator[Numbers | InputError]:
-        assert isinstance(self.form, list)
-        numbers = table.numbers(self.form)
-        errors = {
-            int(np.searchsorted(starts, row, "right")) - 1: error for row, error in table.errors(self.form)
-        }
-        for i, (start, end) in enumerate(pairwise([*starts.tolist(), len(table)])):
-            yield errors.get(i) or numbers.map(itemgetter(slice(start, end)))
-
     def names(self, line: int, text: str) -> list[str]:
         """The name of each run of rows in the text."""
+        keys = self.columns.event
         # Matching a run at a time is several times faster than parsing, and this pass is not shared out.
         if self.layout.delimiter != " " and not any(mark in text for mark in '"#%`'):
-            cell, edge = f"[^{self.layout.delimiter}\\n]*+", self.layout.delimiter
-            before = f"{cell}{edge}" * self.column
-            end = f"(?:{edge}.*+)?+\\n"
-            found = re.findall(f"{before}({cell}){end}(?:{before}\\1{end}|\\n)*+|.++\\n?", text.lstrip("\n"))
-            if all(names := _runs(np.array(found, dtype=object))[1]):
+            edge = re.escape(self.layout.delimiter)
+            cell, end, used = f"[^{edge}\\n]*+", f"(?:{edge}.*+)?+\\n", range(max(keys) + 1)
+            first = edge.join(f"(?P<c{i}>{cell})" if i in keys else cell for i in used)
+            same = edge.join(f"(?P=c{i})" if i in keys else cell for i in used)
+            found = re.findall(f"{first}{end}(?:{same}{end}|\\n)*+|.++\\n?", text.lstrip("\n"))
+            cells = np.array(found, dtype=object).reshape(len(found), len(keys)).T
+            if all(names := _runs([cells[sorted(keys).index(key)] for key in keys])[1]):
                 return names
         table = self.parse(line, text)
-        starts, names = _runs(table.texts[self.column])
+        starts, names = event_names(table, keys)
         if "" in names:
-            line = table.lines[starts[names.index("")]]
-            raise table.error(line, self.column, "the cell is empty; fill it on every row")
+            row = starts[names.index("")]
+            column = next(key for key in keys if not table.texts[key][row].strip())
+            raise table.error(table.lines[row], column, "the cell is empty; fill it on every row")
         return names
 
     def split_first_run(self, line: int, text: str) -> tuple[str, int, str]:
@@ -94,7 +95,7 @@ class EventReader:
         top = text[: text.find("\n", _TOP) + 1]
         for part in (top, text) if '"' not in top else (text,):
             table = self.parse(line, part)
-            if len(starts := _runs(table.texts[self.column])[0]) > 1:
+            if len(starts := event_names(table, self.columns.event)[0]) > 1:
                 break
         cut = int(table.lines[starts[1]])
         rest = text.split("\n", cut - line)[-1]
@@ -113,9 +114,9 @@ class Events:
     event stand apart: the table is then held whole, to bring them together."""
 
     @classmethod
-    def survey(cls, file: TableFile, column: int, form: LongForm | list[int]) -> Events:
+    def survey(cls, file: TableFile, columns: ValueColumns) -> Events:
         """Go once through the events' names. Streaming a scattered event would solve it in halves."""
-        reader = EventReader(file.source.name, file.layout, column, form, file.small)
+        reader = EventReader(file.source.name, file.layout, columns, file.small)
         hashes, cuts, runs, last = [], list[int | None](), 0, None
         for piece in file.pieces():
             names = reader.names(*piece)
@@ -151,7 +152,8 @@ class Events:
 
     def _regrouped(self) -> Iterator[Segment]:
         table = self.file.read()
-        event = number_labels(table.texts[self.reader.column])[1]
+        starts, names = event_names(table, self.reader.columns.event)
+        event = np.repeat(number_labels(np.array(names, dtype=object))[1], np.diff(starts, append=len(table)))
         order = np.argsort(event, kind="stable")
         firsts = range(0, self.count, _REGROUPED_EVENTS)
         for first, rows in zip(
@@ -160,13 +162,24 @@ class Events:
             yield Segment(first, table.take(rows))
 
 
-def _runs(cells: Objects) -> tuple[Ints, list[str]]:
-    """Where each run of equal names starts, and the names."""
-    starts = _changes(cells)
-    names = np.array(list(map(label, cells[starts].tolist())), dtype=object)
-    distinct = _changes(names)
+def event_names(table: Table, columns: Sequence[int]) -> tuple[Ints, list[str]]:
+    """Where each run of rows of one event starts, and the events' names."""
+    return _runs([table.texts[column] for column in columns])
+
+
+def _runs(columns: Sequence[Objects]) -> tuple[Ints, list[str]]:
+    """Several columns give names like 12|7. A name is "" if any part of it is missing."""
+    starts = _changes(columns)
+    parts = [list(map(label, cells[starts].tolist())) for cells in columns]
+    names = np.array(parts[0] if len(parts) == 1 else list(map(_joined, *parts)), dtype=object)
+    distinct = _changes([names])
     return starts[distinct], names[distinct].tolist()
 
 
-def _changes(cells: Objects) -> Ints:
-    return np.flatnonzero(np.append(True, cells[1:] != cells[:-1])[: len(cells)])
+def _joined(*parts: str) -> str:
+    return "|".join(part.replace("\\", "\\\\").replace("|", "\\|") for part in parts) if all(parts) else ""
+
+
+def _changes(columns: Sequence[Objects]) -> Ints:
+    changed = np.any([cells[1:] != cells[:-1] for cells in columns], axis=0)
+    return np.flatnonzero(np.append(True, changed)[: len(columns[0])])

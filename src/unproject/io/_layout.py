@@ -14,7 +14,9 @@ from itertools import pairwise
 
 from unproject._model.errors import InputError
 from unproject._model.limits import MAX_DIGITS
-from unproject.io._cells import MISSING, decimal_mark, is_number, resembles_number, shown
+from unproject.io._cells import MISSING, bare_name, decimal_mark, is_number, resembles_number, shown
+from unproject.io._options import TableOptions
+from unproject.io._source import Source
 
 KEYS = ("event", "view")
 """The columns that hold names, even where those look like numbers."""
@@ -23,7 +25,7 @@ _DELIMITERS = (",", ";", "\t", " ")
 """In order of preference. A space stands for any run of spaces and tabs."""
 _SPACES = str.maketrans(dict.fromkeys("\t\v\f\x1c\x1d\x1e\x1f", " "))
 """What numpy.loadtxt takes for a space."""
-_COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?]|#*\s*(?:[,;\t]|$)(?=.))|%\s|```)")
+COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?]|#*\s*(?:[,;\t]|$)(?=.))|%\s|```)")
 _UNIT = re.compile(r"[\[(].*[\])]|[kcmµun]?(?:m|s|g|hz)|px|ppm|deg|rad|a\.?u\.?|units?|[-%°Å]?", re.I)
 _CELLS_SEEN = 24
 """Cells of each line that are classified; more tell nothing new."""
@@ -43,11 +45,13 @@ class Layout:
     first_line: int
     """Where the data starts, counting from 1."""
     text_columns: frozenset[int]
+    stated: bool = False
+    """Whether the user named the decimal mark."""
 
 
 def split_rows(lines: Sequence[str], delimiter: str, first_line: int, source: str) -> Iterator[Row]:
     """The cells of each line that is neither blank nor a comment, without the blank cells at its end."""
-    kept = ("" if _COMMENT.match(line) else line for line in lines)
+    kept = ("" if COMMENT.match(line) else line for line in lines)
     if delimiter == " ":
         kept = (line.translate(_SPACES).strip(" ") for line in kept)
     reader = csv.reader(
@@ -69,25 +73,25 @@ def split_rows(lines: Sequence[str], delimiter: str, first_line: int, source: st
 
 
 def find_layout(
-    head: Sequence[str], source: str, delimiter: str, keys: Sequence[str], *, one_column: bool
+    head: Sequence[str], source: Source, options: TableOptions, keys: Sequence[str], *, one_column: bool
 ) -> Layout:
     """The layout of the table that starts with these lines. `one_column` says that one is expected."""
-    delimiter = delimiter or _find_delimiter(head, source, one_column)
-    rows = [row for row in _head_rows(head, delimiter) if not _names_separator(head[row[0] - 1])]
-    start = _first_data_row(rows)
-    above, data = rows[:start], rows[start:]
+    delimiter = source.delimiter or _find_delimiter(head, source.name, options, one_column)
+    rows = [row for row in _head_rows(head, delimiter) if not re.fullmatch('"?sep=."?', head[row[0] - 1])]
+    known = {bare_name(name) for name in (*KEYS, *keys, *options.columns, *options.event)}
+    header, data = _split_header(rows, known, delimiter)
     if not data:
-        list(split_rows(head, delimiter, 1, source))  # A bad quote is the more useful thing to report.
-        raise InputError(f"{source} has no rows of numbers" if rows else f"{source} is empty")
-    header_line, names = _find_header(above, data, delimiter) or _commented_header(head, data, delimiter)
-    text = {column for column, name in enumerate(names) if name.lower() in keys} | _text_columns(data)
+        list(split_rows(head, delimiter, 1, source.name))  # A bad quote is the more useful thing to report.
+        raise InputError(f"{source.name} has no rows of numbers" if rows else f"{source.name} is empty")
+    header_line, names = header or _commented_header(head, data, delimiter)
+    labels = {bare_name(name) for name in (*keys, *options.event)}
+    text = {column for column, name in enumerate(names) if bare_name(name) in labels} | _text_columns(data)
     cells = (cell for _, row in data for i, cell in enumerate(row[:_CELLS_SEEN]) if i not in text)
-    mark = decimal_mark(cells, delimiter)
-    return Layout(delimiter, mark, tuple(names), header_line, data[0][0], frozenset(text))
-
-
-def _names_separator(line: str) -> bool:
-    return re.fullmatch(r'"?sep=."?', line) is not None
+    # A workbook has no decimal mark of its own, and bare commas between cells leave only the point.
+    fixed = source.delimiter or (delimiter == "," and not any('"' in line for line in head))
+    stated = "" if fixed else options.decimal
+    mark = stated or decimal_mark(cells, delimiter)
+    return Layout(delimiter, mark, tuple(names), header_line, data[0][0], frozenset(text), bool(stated))
 
 
 def _head_rows(head: Sequence[str], delimiter: str) -> list[Row]:
@@ -102,62 +106,49 @@ def _head_rows(head: Sequence[str], delimiter: str) -> list[Row]:
         except InputError:
             start = max(start, rows[-1][0] if rows else 0)
             cells = [cell.strip(' "') for cell in head[start].split(None if delimiter == " " else delimiter)]
-            if any(cells) and not _COMMENT.match(head[start]):
+            if any(cells) and not COMMENT.match(head[start]):
                 rows.append((start + 1, cells))
             start += 1
     return rows
 
 
-def _find_delimiter(head: Sequence[str], source: str, one_column: bool) -> str:
-    """The separator that leaves the most digits inside well-formed numbers."""
-    lines = [line for line in head if line.strip() and not _COMMENT.match(line)][:60]
+def _find_delimiter(head: Sequence[str], source: str, options: TableOptions, one_column: bool) -> str:
+    """The stated separator if this table has it, or else the one that leaves the most digits in numbers."""
+    lines = [line.strip() for line in head if line.strip() and not COMMENT.match(line)][:60]
     sample = [re.sub("[0-9]{30,}", "1" * 30, line[: 2 * MAX_DIGITS + 2000])[:600] for line in lines]
+    if options.delimiter and any(options.delimiter in line for line in sample[len(sample) // 2 :]):
+        return options.delimiter
 
     def merit(delimiter: str) -> tuple[int, int]:
-        rows = [cells for _, cells in _head_rows(sample, delimiter)]
-        numbers = [[cell for cell in cells if is_number(cell)] for cells in rows]
-        digits = sum(len(re.sub(r"\D+", "", "".join(found))) for found in numbers)
-        split = [cells for cells, found in zip(rows, numbers, strict=True) if found and len(cells) > 1]
-        # A title like "Run 5" above a single column is no evidence of a separator.
-        titled = len(split) == 1 and len(rows) > 2 and "w" in _kinds(split[0])
-        return 0 if titled and delimiter == " " else digits, len(split)
+        # Words in the earlier half may be a title, which is no evidence of a separator.
+        split = _head_rows(sample, delimiter)
+        rows = [cells for line, cells in split if 2 * line >= len(sample) + 1 or not _words(cells)]
+        digits = sum(len(re.sub(r"\D+", "", cell)) for cells in rows for cell in cells if is_number(cell))
+        return digits, sum(len(cells) > 1 for cells in rows if any(map(is_number, cells)))
 
     present = [mark for mark in _DELIMITERS if mark == "," or any(mark in line for line in sample)]
     best = max(present, key=merit) if len(present) > 1 else ","
-    return ";" if best == "," and _is_one_column(sample, source, one_column) else best
+    expected = (one_column and len(sample) > 1) or options.decimal == "," or options.delimiter != ""
+    if best == "," and options.decimal != "." and _is_one_column(sample, source, expected):
+        return ";"
+    return best
 
 
-def _is_one_column(sample: Sequence[str], source: str, expected: bool) -> bool:
+def _is_one_column(lines: Sequence[str], source: str, expected: bool) -> bool:
     """Whether lines like 1,5 are one number with a decimal comma rather than two whole numbers."""
-    lines = [line.strip() for line in sample]
     numeric = [re.fullmatch(r"[-+]?[0-9]+(,[0-9]+([eE][-+]?[0-9]+)?)?", line) is not None for line in lines]
     start = numeric.index(True) if any(numeric) else len(lines)
     pairs = [line for line in lines[start:] if "," in line]
     if not pairs or sum(numeric) < 0.9 * (len(lines) - start) or (start and "," in lines[start - 1]):
         return False
-    if any(re.match(r"-0,|.*,0[0-9]", line) for line in pairs) or (expected and len(lines) - start > 1):
+    if expected or any(re.match(r"-0,|.*,0[0-9]", line) for line in pairs):
         return True
-    if start and "," not in "".join(lines[:start]):
+    if start:
         raise InputError(
             f"{source} is ambiguous: under the single name {shown(lines[start - 1])}, {shown(pairs[0])} may "
-            "be one number or two; name each column, or use decimal points"
+            "be one number or two; add --decimal , for one, or --delimiter , for two"
         )
     return False
-
-
-def _kinds(cells: Sequence[str]) -> str:
-    """A letter a cell: n for a number or a mark of a missing one, ? for a near miss, w for words."""
-
-    def kind(cell: str) -> str:
-        if is_number(cell) or cell.lower() in MISSING:
-            return "n" if cell else " "
-        return "?" if resembles_number(cell) else "w"
-
-    return "".join(map(kind, cells[:_CELLS_SEEN]))
-
-
-def _has_key(cells: Sequence[str]) -> bool:
-    return any(cell.lower() in KEYS for cell in cells)
 
 
 def numbers_columns(cells: Sequence[str]) -> bool:
@@ -165,85 +156,82 @@ def numbers_columns(cells: Sequence[str]) -> bool:
     return bool(cells) and all(cell == str(i) for i, cell in enumerate(cells))
 
 
-def _may_be_data(cells: Sequence[str], below: Sequence[str]) -> bool:
-    names = next((i for i, cell in enumerate(cells) if cell.lower() not in (*KEYS, *INDEX_NAMES)), 0)
-    labelled = any(cells[:names]) or (below and not re.search(r"[.,][0-9]", below[0]))
-    if names and labelled and numbers_columns(cells[names:]):
-        return False
-    kinds = _kinds(cells)
-    if "w" in kinds:  # Beside words, NA is as likely to be sodium as a missing number.
-        return any(is_number(cell) for cell in cells[:_CELLS_SEEN])
-    isotopes = len(cells) > 1 and all(re.fullmatch(r"[0-9]*[^\W0-9]*", cell) for cell in cells)
-    return "n" in kinds or not isotopes
+def _is_numeric(cell: str) -> bool:
+    return is_number(cell) or resembles_number(cell)
 
 
-def _first_data_row(rows: Sequence[Row]) -> int:
-    """Skip titles and headers. A title may hold numbers only if a header comes after it."""
-    start = None
-    seen: set[str] = set()
-    for i, (line, cells) in enumerate(rows):
-        below = rows[i + 1][1] if i + 1 < len(rows) else []
-        if _may_be_data(cells, below):
-            start = i if start is None else start
-            seen.add(kinds := _kinds(cells))
-            if ("w" not in kinds and len(cells) > 1) or any(_has_key(above) for _, above in rows[:start]):
-                break
-        elif start is not None and below and len(cells) >= max(2, len(below) - 1):
-            after_gap = line > rows[i - 1][0] + 1
-            if _has_key(cells) or after_gap or _kinds(below) not in seen:
-                start, seen = None, set()
-    if start is None:
-        return len(rows)
-    return start - 1 if start > 1 and _is_mistyped(*rows[start - 2 : start + 1]) else start
+def _words(cells: Sequence[str]) -> set[int]:
+    """The columns where a row has text."""
+    seen = enumerate(cells[:_CELLS_SEEN])
+    return {i for i, cell in seen if not _is_numeric(cell) and cell.lower() not in MISSING}
 
 
-def _is_mistyped(above: Row, row: Row, below: Row) -> bool:
-    """Whether a row with no numbers, such as X,abc, is data between a header and rows like Y,1.5."""
-    names, cells, kinds = above[1], row[1], _kinds(below[1])
-    headed = _has_key(names) or (row[0] == above[0] + 1 and all(names) and len(set(names)) == len(cells))
-    pairs = list(zip(cells, kinds, strict=False))
-    labelled = "w" in kinds and all(cell for cell, kind in pairs if kind == "w")
-    units = all(_UNIT.fullmatch(cell) for cell, kind in pairs if kind != "w")
-    return headed and labelled and not units and not _has_key(cells)
+def _split_header(rows: Sequence[Row], known: set[str], delimiter: str) -> tuple[Row | None, Sequence[Row]]:
+    """The header, if there is one, and the rows of data. The later rows show what those look like."""
+    numeric = [row for row in rows if any(map(_is_numeric, row[1][:_CELLS_SEEN]))]
+    body = numeric[len(numeric) // 2 :]
+    if not body:
+        return None, []
+    text, lengths = _text_columns(body), [len(cells) for _, cells in body]
+    numbered = not any(re.search("[.,][0-9]", cells[0]) for _, cells in body)
+
+    def is_wordy(cells: Sequence[str]) -> bool:
+        named = next((i for i, cell in enumerate(cells) if bare_name(cell) not in (*known, *INDEX_NAMES)), 0)
+        if named and (numbered or any(cells[:named])) and numbers_columns(cells[named:]):
+            return True
+        words = _words(cells)
+        titled = words - text or (words and len(cells) == 1)
+        return bool(titled) and not any(map(is_number, cells[:_CELLS_SEEN]))
+
+    def is_typical(cells: Sequence[str]) -> bool:
+        return len(cells) >= min(2, *lengths) and _words(cells) <= text and not is_wordy(cells)
+
+    # A line that names a known column is the header, whatever stands above it.
+    for i, (_, cells) in enumerate(rows):
+        if (
+            len(cells) >= min(lengths)
+            and known & set(map(bare_name, cells[:_CELLS_SEEN]))
+            and is_wordy(cells)
+        ):
+            if delimiter == " " and len(cells) > max(lengths):
+                continue
+            below = rows[i + 1][1] if i + 1 < len(rows) else []
+            labelled = any(cell for j, cell in enumerate(below) if j in text)
+            units = not labelled or all(
+                _UNIT.fullmatch(cell) for j, cell in enumerate(below) if j not in text
+            )
+            return _best_header([rows[i]], body, delimiter), rows[i + 1 + (units and is_wordy(below)) :]
+    typical = (i for i, row in enumerate(rows) if is_typical(row[1]) and row in numeric)
+    wordy = [i for i in range(next(typical, rows.index(body[0]))) if is_wordy(rows[i][1])]
+    return _best_header([rows[i] for i in wordy[-3:]], body, delimiter), rows[wordy[-1] + 1 if wordy else 0 :]
 
 
-def _find_header(above: Sequence[Row], data: Sequence[Row], delimiter: str) -> Row | None:
-    """Of the lines above the data, the one that names the columns, rather than a title or the units."""
-    width = max(len(cells) for _, cells in data)
-    indexed = all(cells[0].isdigit() or not is_number(cells[0]) for _, cells in data)
+def _best_header(wordy: Sequence[Row], body: Sequence[Row], delimiter: str) -> Row | None:
+    """Of the lines of text above the data, the one that names the columns, rather than a title or units."""
+    lengths = {len(cells) for _, cells in body}
+    firsts = [cells[0] for _, cells in body]
+    counted = all(re.fullmatch("[0-9]{1,9}", cell) for cell in firsts) and all(
+        int(b) == int(a) + 1 for a, b in pairwise(firsts)
+    )
     candidates = []
-    for line, cells in above[-3:]:
-        if _has_key(cells) or not any(map(is_number, cells)) or line == above[-1][0]:
-            # R leaves out the name of its column of row names.
-            short = len(cells) == width - 1 == min(len(row) for _, row in data) - 1
-            names = ["", *cells] if short and indexed and _counts_or_words(data) else cells
-            if len(names) >= width and (delimiter != " " or len(names) == width):
-                candidates.append((line, names))
-            elif len(cells) > 1 and line == above[-1][0] and (delimiter != " " or _has_key(cells)):
-                candidates.append((line, cells))
-
-    def merit(row: Row) -> tuple[bool, bool, bool, bool, int]:
-        line, names = row
-        distinct = len(set(names)) == len(names) and all(names[1:])
-        return _has_key(names), len(names) >= width, not all(map(_UNIT.fullmatch, names)), distinct, line
-
-    return max(candidates, key=merit, default=None)
-
-
-def _counts_or_words(data: Sequence[Row]) -> bool:
-    firsts = [cells[0] for _, cells in data]
-    if all(cell.isascii() and cell.isdigit() and len(cell) < 10 for cell in firsts):
-        return int(firsts[0]) <= 1 and all(int(b) == int(a) + 1 for a, b in pairwise(firsts))
-    return not any(map(is_number, firsts))
+    for line, cells in wordy:
+        if lengths == {len(cells) + 1} and (counted or not any(map(is_number, firsts))):
+            cells = ["", *cells]  # R leaves out the name of its column of row names.
+        fits = len(cells) == max(lengths) if delimiter == " " else len(cells) >= min(2, *lengths)
+        if fits and (len(cells) >= max(lengths) or line == wordy[-1][0]):
+            distinct = len(set(cells)) == len(cells) and all(cells[1:])
+            merit = len(cells) >= max(lengths), not all(map(_UNIT.fullmatch, cells)), distinct, line
+            candidates.append((merit, (line, cells)))
+    return max(candidates)[1] if candidates else None
 
 
 def _commented_header(head: Sequence[str], data: Sequence[Row], delimiter: str) -> Row:
     """numpy.savetxt puts its header in a comment."""
     line = data[0][0] - 1
-    if line and _COMMENT.match(head[line - 1]):
+    if line and COMMENT.match(head[line - 1]):
         for separator in (delimiter, " "):
             for _, cells in _head_rows([head[line - 1].lstrip("#% ")], separator):
-                if len(cells) == len(data[0][1]) and set(_kinds(cells)) == {"w"}:
+                if len(cells) == len(data[0][1]) and not any(map(_is_numeric, cells)):
                     return line, cells
     return 0, []
 

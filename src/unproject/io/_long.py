@@ -1,26 +1,28 @@
-"""Tables in long form: a row for each value, with the name of its view."""
+"""Values in long form, a row for each: from rows to the arrays of events, and from results back to rows."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import pairwise, repeat
+from typing import Any
 
 import numpy as np
 
-from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers
-from unproject._model.types import Ints, Objects
-from unproject.io._cells import label, shown
-from unproject.io._columns import in_named_order, is_numbered, number_columns, text_error
-from unproject.io._layout import KEYS
-from unproject.io._table import Table, check_size
+from unproject._model.observations import Observations, Recorded
+from unproject._model.types import Floats, Ints, Objects
+from unproject._result.result import Result
+from unproject.io._cells import label
+from unproject.io._table import check_size
 
-_VALUE_NAMES: dict[int, list[tuple[str, ...]]] = {
+VALUE_NAMES: dict[int, list[tuple[str, ...]]] = {
     1: [("value",), ("values",), ("magnitude",), ("intensity",)],
     2: [("u", "v")],
     3: [("u", "v", "w")],
 }
+"""By the number of coordinates in a value, the names that its columns usually have."""
+ADDED = ("point", "probability")
+"""The columns that the user's rows gain."""
 
 
 def number_labels(cells: Objects, known: dict[str, int] | None = None) -> tuple[dict[str, int], Ints]:
@@ -33,75 +35,75 @@ def number_labels(cells: Objects, known: dict[str, int] | None = None) -> tuple[
     return known, np.fromiter(map(numbers.__getitem__, written), np.intp, len(written))
 
 
-@dataclass(frozen=True)
-class LongForm:
-    """Where a table keeps its values, and how its views match the directions."""
+def arrange(
+    event: Ints,
+    view: Ints,
+    shape: tuple[int, int],
+    numbers: Numbers,
+    noise: Floats | None,
+    attributes: Mapping[str, Floats],
+    source: str,
+) -> tuple[list[Any], Ints]:
+    """Each event's values, of shape (n, m, r) and padded with NaN, and each row's position in its view.
 
-    views: dict[str, int]
-    view_column: int
-    columns: list[int]
-    r: int
+    `shape` counts the events and the views, and `numbers` has a row of r for each value. Rows whose `view`
+    is -1 are left out, and have the position -1.
+    """
+    (count, n), r = shape, numbers.floats.shape[1]
+    kept = np.flatnonzero(view >= 0)
+    group = (event * n + view)[kept]
+    order = np.argsort(group, kind="stable")
+    kept, group = kept[order], group[order]
+    check_size(shape, source)
+    counts = np.bincount(group, minlength=count * n)
+    widths = counts.reshape(count, n).max(axis=1)
+    ends = np.cumsum(np.append(0, widths * n))
+    check_size((int(ends[-1]), r), source)
+    position = np.full(len(view), -1)
+    position[kept] = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
+    places = ends[group // n] + group % n * widths[group // n] + position[kept]
 
-    @classmethod
-    def of(cls, table: Table, view_column: int, views: dict[str, int], r: int, notes: list[str]) -> LongForm:
-        for names in _VALUE_NAMES.get(r, []):
-            named = [column for name in names if (column := table.find(name)) is not None]
-            if len(named) == r:
-                for column in set(named) & set(table.texts):
-                    raise text_error(table, column)
-                return cls(views, view_column, named, r)
-        columns = number_columns(table, notes, KEYS)
-        # Columns y1, y2... beside a view's name are several of its values.
-        if len(columns) != r and not (r == 1 and len(columns) > 1 and is_numbered(table, columns)):
-            raise InputError(
-                f"{table.source} has {len(columns)} columns of numbers, but the directions have {r} "
-                f"row{'s' * (r > 1)} for each view; name the columns view,{'u,v' if r == 2 else 'value'}"
-            )
-        return cls(views, view_column, in_named_order(table, columns, notes) if r > 1 else columns, r)
+    def split(array: Any) -> list[Any]:
+        tail = array.shape[1:]
+        padded = np.full((ends[-1], *tail), np.nan, dtype=array.dtype)
+        padded[places] = array[kept]
+        return [
+            padded[start:end].reshape(n, (end - start) // n, *tail) for start, end in pairwise(ends.tolist())
+        ]
 
-    def gather(self, table: Table, starts: Ints) -> Iterator[Numbers | InputError]:
-        """For each run of rows, its values of shape (n, m, r) padded with NaN, or what is wrong with it."""
-        n, r, runs = len(self.views), self.r, len(starts)
-        view = number_labels(table.texts[self.view_column], self.views)[1]
-        run = np.repeat(np.arange(runs), np.diff(starts, append=len(table)))
-        numbers = table.numbers(self.columns).map(lambda array: array.reshape(-1, r))
-        row = np.repeat(np.arange(len(table)), len(self.columns) // r)
-        absent = np.isnan(numbers.floats)
-        filled = ~absent.all(axis=1)
-        errors: dict[int, InputError] = {}
-        for at, error in self._errors(table, row[filled & (view[row] < 0)], row[filled & absent.any(axis=1)]):
-            errors.setdefault(int(run[at]), error)
+    given = repeat(None) if numbers.given is None else split(numbers.given)
+    values = list(map(Numbers, split(numbers.floats), given))
+    if noise is None and not attributes:
+        return values, position
+    levels = [None] * count if noise is None else split(np.broadcast_to(noise[:, None], numbers.floats.shape))
+    extras = {name: split(column) for name, column in attributes.items()}
+    return [
+        Observations.of(
+            Recorded(numbers=each, noise=levels[i], attributes={name: extras[name][i] for name in extras})
+        )
+        for i, each in enumerate(values)
+    ], position
 
-        kept = np.flatnonzero(filled & (view[row] >= 0))
-        group = (run * n + view)[row[kept]]
-        order = np.argsort(group, kind="stable")
-        kept, group = kept[order], group[order]
-        check_size((runs, n), table.source)
-        counts = np.bincount(group, minlength=runs * n)
-        widths = counts.reshape(runs, n).max(axis=1)
-        ends = np.cumsum(np.append(0, widths * n))
-        check_size((int(ends[-1]), r), table.source)
-        rank = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
-        places = ends[group // n] + group % n * widths[group // n] + rank
 
-        def pad(array: Objects) -> Objects:
-            padded = np.full((ends[-1], r), np.nan, dtype=array.dtype)
-            padded[places] = array[kept]
-            return padded
+def match_rows(event: Ints, view: Ints, position: Ints, results: Sequence[Result]) -> tuple[Ints, Floats]:
+    """For each row, its point in its event's result and that point's probability, or -1 and NaN.
 
-        floats, given = pad(numbers.floats), None if numbers.given is None else pad(numbers.given)
-        for i, (start, end) in enumerate(pairwise(ends.tolist())):
-            shape = n, (end - start) // n, r
-            exact = None if given is None else given[start:end].reshape(shape)
-            yield errors.get(i) or Numbers(floats[start:end].reshape(shape), exact)
-
-    def _errors(self, table: Table, strangers: Ints, halved: Ints) -> Iterator[tuple[int, InputError]]:
-        yield from table.errors(self.columns)
-        known = ", ".join(map(shown, list(self.views)[:5])) + ", ..." * (len(self.views) > 5)
-        for row in strangers.tolist():
-            name = shown(label(table.texts[self.view_column][row]))
-            problem = f"the directions have no view {name}; they have {known}"
-            yield row, table.error(table.lines[row], self.view_column, problem)
-        for row in halved.tolist():
-            column = next(column for column in self.columns if np.isnan(table.floats[row, column]))
-            yield row, table.error(table.lines[row], column, f"a value needs all {self.r} of its coordinates")
+    A value in which several points merged goes to the likeliest of them.
+    """
+    point, probability = np.full(len(event), -1), np.full(len(event), np.nan)
+    if not (found := [result for result in results if len(result.points)]):
+        return point, probability
+    counts = np.array([len(result.points) for result in results])
+    owner = np.repeat(np.arange(len(results)), counts)
+    chance = np.concatenate([result.probability for result in found])
+    assignment = np.hstack([result.assignment for result in found])
+    n, width = len(assignment), int(position.max(initial=0)) + 1
+    views, points = np.nonzero(assignment >= 0)
+    keys = (owner[points] * n + views) * width + assignment[views, points]
+    order = np.lexsort((-chance[points], keys))
+    keys, wanted = np.append(keys[order], np.iinfo(np.intp).max), (event * n + view) * width + position
+    at = np.searchsorted(keys, wanted)
+    rows = np.flatnonzero((keys[at] == wanted) & (position >= 0))
+    matched = points[order[at[rows]]]
+    point[rows], probability[rows] = matched - (np.cumsum(counts) - counts)[owner[matched]], chance[matched]
+    return point, probability

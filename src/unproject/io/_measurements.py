@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,23 +10,22 @@ import numpy as np
 from unproject._model.design import make_design
 from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers, check_range
+from unproject._model.observations import Observations
 from unproject._model.problem import make_problem
+from unproject._model.views.base import Views
 from unproject.io._arrays import ARCHIVES, read_archive, read_npy
-from unproject.io._cells import shown
-from unproject.io._columns import (
-    counts_rows,
-    in_named_order,
-    is_index,
-    number_columns,
-    starts_with_column_numbers,
-    text_error,
-)
+from unproject.io._cameras import VIEW_FILES, read_view_file
+from unproject.io._cells import listed
+from unproject.io._columns import filled, find_all, is_index, number_columns, starts_with_column_numbers
+from unproject.io._directions import DIRECTION_KEYS, Directions, directions_in, shape_of
 from unproject.io._events import Events
-from unproject.io._guards import reading, suffix
+from unproject.io._guards import suffix
 from unproject.io._layout import KEYS
-from unproject.io._long import LongForm, number_labels
-from unproject.io._source import WORKBOOKS, open_source
-from unproject.io._table import Table, TableFile
+from unproject.io._long import number_labels
+from unproject.io._options import TableOptions
+from unproject.io._source import WORKBOOKS
+from unproject.io._table import Table, TableFile, open_table
+from unproject.io._values import ValueColumns, event_columns
 
 _ONE_EACH = ("magnitudes", "intensities")
 """The arrays that have one number for each direction."""
@@ -35,24 +33,14 @@ _ONE_EACH = ("magnitudes", "intensities")
 
 @dataclass(frozen=True)
 class Measurements:
-    directions: Any
-    values: Any = None
+    directions: Directions
+    values: Any
     """An `Events` for a batch."""
-    noise: Any = None
-    """From a `noise` column beside the directions."""
-    views: dict[str, int] | None = None
-    notes: list[str] = field(default_factory=list)
-    """What the reader decided that the user may want to know."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The number of views, and of coordinates in a value."""
-        shape = _shape(self.directions)
-        return shape[0] if shape else 0, shape[1] if len(shape) == 3 else 1
-
-    @property
-    def d(self) -> int:
-        return (_shape(self.directions) or (0,))[-1]
+    file: TableFile | None = None
+    """Where the values came from, if that is a table."""
+    columns: ValueColumns | None = None
+    rows: Any = None
+    """A `ROW` for each row of a table that is no batch."""
 
 
 def holds_several(path: str) -> bool:
@@ -60,8 +48,11 @@ def holds_several(path: str) -> bool:
     return suffix(path) in (*ARCHIVES, *WORKBOOKS)
 
 
-def read_measurements(first: str, second: str | None = None, name: str = "values") -> Measurements:
-    """Read directions, and the `name` array, from two files or from one that holds both."""
+def read_measurements(
+    first: str, second: str | None = None, name: str = "values", options: TableOptions | None = None
+) -> Measurements:
+    """Read views, and the `name` array, from two files or from one that holds both."""
+    options = options or TableOptions()
     if second is None:
         if not holds_several(first):
             raise InputError(
@@ -70,87 +61,79 @@ def read_measurements(first: str, second: str | None = None, name: str = "values
         second = first
     elif first == second and not holds_several(first):
         raise InputError(f"{first} is given for both the directions and the {name}")
-    directions, values = (
-        _open(*role, by_name=first == second) for role in ((first, "directions"), (second, name))
-    )
-    notes: list[str] = []
-    if isinstance(directions, TableFile):
-        directions = directions.read()
-    if isinstance(values, TableFile) and "event" not in map(str.lower, values.layout.names):
-        values = values.read()
-    directions, values = _without_counters(directions, values, notes)
-    found = _directions(directions, notes)
-    found = replace(found, values=_values(values, found, first, name))
-    if name == "values":
-        _check_rows(
-            found, first, second, [table for table in (directions, values) if isinstance(table, Table)]
-        )
+    views = _open(first, "directions", options, by_name=first == second)
+    values = _open(second, name, options, by_name=first == second)
+    views = views.read() if isinstance(views, TableFile) else views
+    file = values if isinstance(values, TableFile) else None
+    batch = file is not None and bool(event_columns(values := next(file.blocks()), options))
+    if file is None and (options.event or options.attributes):
+        raise InputError(f"--event and --attributes name columns, and {second} is not a table")
+    if file is not None and not batch:
+        values = file.read()
+    if not batch and not isinstance(views, Directions):
+        views, values = _without_counters(views, values, options.notes)
+    directions = _directions(views, options)
+    if file is None:
+        flat = name in _ONE_EACH and len(shape_of(values)) == 2 and 1 in shape_of(values)
+        found = Measurements(directions, np.ravel(values) if flat else values)
+    else:
+        found = _from_table(directions, file, values, name, options)
+    if name == "values" and not batch:
+        _check_rows(found, first, second, [table for table in (views, values) if isinstance(table, Table)])
     return found
 
 
-def read_directions(path: str) -> Measurements:
-    notes: list[str] = []
-    return _directions(_read_alone(path, "directions", notes), notes)
+def read_directions(path: str, options: TableOptions | None = None) -> Directions:
+    """The views that any kind of file describes."""
+    options = options or TableOptions()
+    return _directions(read_alone(path, "directions", options), options)
 
 
-def read_points(path: str, notes: list[str]) -> Any:
-    """Points as any of the commands writes them."""
-    if suffix(path) == ".json":
-        with reading(path, "JSON result"), open(path, encoding="utf-8-sig") as file:
-            stored = json.load(file)
-            return stored.get("precise_points") or stored["points"] if isinstance(stored, dict) else stored
-    if suffix(path) in ARCHIVES:
-        return read_archive(path, ["precise_points", "points"])
-    points = _read_alone(path, "points", notes)
-    if not isinstance(points, Table):
-        return points
-    if points.find("event") is not None:
-        raise InputError(f"{path} holds the points of a batch; verify takes one event")
-    return _filled(
-        points, in_named_order(points, number_columns(points, notes, ["reliable", "status"]), notes)
-    )
-
-
-def read_noise(path: str, views: dict[str, int] | None, notes: list[str]) -> Any:
+def read_noise(path: str, names: list[str] | None, options: TableOptions) -> Any:
     """A noise level for each view, or for each of its coordinates."""
-    table = _read_alone(path, "noise", notes)
+    table = read_alone(path, "noise", options)
     if not isinstance(table, Table):
         return table
-    levels = _filled(table, number_columns(table, notes, KEYS)).floats
-    if views and (column := table.find("view")) is not None:
-        order = number_labels(table.texts[column], views)[1]
-        if sorted(order.tolist()) != list(range(len(views))):
+    levels = filled(table, number_columns(table, options, find_all(table, KEYS))).floats
+    if names and (column := table.find("view")) is not None:
+        order = number_labels(table.texts[column], {name: i for i, name in enumerate(names)})[1]
+        if sorted(order.tolist()) != list(range(len(names))):
             raise InputError(f"{path} must have one row for each view of the directions")
         levels = levels[np.argsort(order)]
     return levels.ravel() if 1 in levels.shape else levels
 
 
-def _open(path: str, name: str, *, by_name: bool = False) -> Any:
-    """An array, or a table whose rows are yet to be read. With `by_name`, only the name picks it."""
+def _open(path: str, name: str, options: TableOptions, *, by_name: bool = False) -> Any:
+    """Views, an array, or a table whose rows are yet to be read. With `by_name`, only the name picks it."""
+    if name == "directions" and suffix(path) in VIEW_FILES:
+        return Directions.of(*read_view_file(path))
     if suffix(path) == ".npy":
         return read_npy(path)
     if suffix(path) in ARCHIVES:
         return read_archive(path, [name, "values"] if name in _ONE_EACH else [name], by_name=by_name)
-    return TableFile.open(open_source(path, name, by_name=by_name), one_column=name in (*_ONE_EACH, "noise"))
+    keys, one_column = DIRECTION_KEYS if name == "directions" else KEYS, name in (*_ONE_EACH, "noise")
+    options = options if name in ("values", "points") else replace(options, event=())
+    return open_table(path, options, sheet=name, by_name=by_name, one_column=one_column, keys=keys)
 
 
-def _read_alone(path: str, name: str, notes: list[str]) -> Any:
-    opened = _open(path, name)
+def read_alone(path: str, name: str, options: TableOptions) -> Any:
+    """As `_open`, but with a table's rows read."""
+    opened = _open(path, name, options)
     if not isinstance(opened, TableFile):
         return opened
     table = opened.read()
     # Alone, 0,1 is as likely to be a direction or a point as a header.
     wide = table.floats.shape[1] != 2
-    return _without_first_row(table, notes) if wide and starts_with_column_numbers(table) else table
+    return _without_first_row(table, options.notes) if wide and starts_with_column_numbers(table) else table
 
 
 def _without_counters(directions: Any, values: Any, notes: list[str]) -> tuple[Any, Any]:
     """Drop the 0, 1, 2... that pandas writes as a header or an index, where the two files bear that out."""
     pair = [directions, values]
-    if any(isinstance(part, TableFile) or (isinstance(part, Table) and _is_long(part)) for part in pair):
+    if any(isinstance(part, Table) and part.find("view") is not None for part in pair):
         return directions, values
     numbered = [isinstance(part, Table) and starts_with_column_numbers(part) for part in pair]
-    rows = [len(part) if isinstance(part, Table) else (_shape(part) or (0,))[0] for part in pair]
+    rows = [len(part) if isinstance(part, Table) else (shape_of(part) or (0,))[0] for part in pair]
     for drop in (numbered, [numbered[0], False], [False, numbered[1]]):
         if rows[0] - drop[0] == rows[1] - drop[1]:
             pair = [
@@ -162,12 +145,8 @@ def _without_counters(directions: Any, values: Any, notes: list[str]) -> tuple[A
     if indexed[0] and not (indexed[1] or named):
         notes.append(f"{pair[0].source}: column 1 counts the rows, and is taken as a coordinate")
     elif any(indexed):
-        pair = [_without_index(part, notes) if cut else part for part, cut in zip(pair, indexed, strict=True)]
+        pair = [_without_index(part) if cut else part for part, cut in zip(pair, indexed, strict=True)]
     return pair[0], pair[1]
-
-
-def _is_long(table: Table) -> bool:
-    return table.find("view") is not None
 
 
 def _without_first_row(table: Table, notes: list[str]) -> Table:
@@ -176,118 +155,72 @@ def _without_first_row(table: Table, notes: list[str]) -> Table:
 
 
 def _has_bare_index(table: Table) -> bool:
-    if table.layout.names or table.floats.shape[1] < 2 or not counts_rows(table, 0):
+    """Whether column 1 runs 0, 1, 2... or 1, 2, 3... beside fractions, for long enough to be no accident."""
+    first = table.floats[:, 0]
+    if table.layout.names or len(first) < 3 or first[0] not in (0, 1) or (np.diff(first) != 1).any():
         return False
     return bool(np.any(np.nan_to_num(table.floats[:200, 1:]) % 1))
 
 
-def _without_index(table: Table, notes: list[str]) -> Table:
-    notes.append(f"{table.source}: column 1 is taken as row numbers")
+def _without_index(table: Table) -> Table:
     names = ("index", *[""] * (table.floats.shape[1] - 1))
     return replace(table, layout=replace(table.layout, names=names))
 
 
-def _directions(table: Any, notes: list[str]) -> Measurements:
-    if not isinstance(table, Table):
-        return Measurements(table, notes=notes)
-    if table.find("event") is not None:
-        raise InputError(f"{table.source} has an event column, but comes first: give the directions first")
-    columns = in_named_order(table, number_columns(table, notes, ["view", "noise"]), notes)
-    directions = _filled(table, columns)
-    noise = None if (column := table.find("noise")) is None else _filled(table, [column]).floats[:, 0]
-    if (column := table.find("view")) is None:
-        return Measurements(directions, noise=noise, notes=notes)
-    views, view = number_labels(table.texts[column])
-    if "" in views:
-        raise table.error(table.lines[np.argmax(view == views[""])], column, "the view has no name")
-    counts = np.bincount(view)
-    if counts.min() != counts.max():
-        few, many = (shown(list(views)[i]) for i in (counts.argmin(), counts.argmax()))
-        swapped = "; give the directions first" if table.find("value") is not None else ""
-        raise InputError(
-            f"{table.source}: every view needs the same number of rows, "
-            f"but {few} has {counts.min()} and {many} has {counts.max()}{swapped}"
-        )
-    rows = np.argsort(view, kind="stable").reshape(len(views), *[-1] * int(counts[0] > 1))
-    noise = None if noise is None else noise[rows]
-    return Measurements(directions.map(lambda array: array[rows]), noise=noise, views=views, notes=notes)
+def _directions(opened: Any, options: TableOptions) -> Directions:
+    if isinstance(opened, Table):
+        return directions_in(opened, options)
+    return opened if isinstance(opened, Directions) else Directions(opened)
 
 
-def _values(values: Any, found: Measurements, directions_path: str, name: str) -> Any:
-    if not isinstance(values, Table | TableFile):
-        flat = name in _ONE_EACH and len(_shape(values)) == 2 and 1 in _shape(values)
-        return np.ravel(values) if flat else values
-    table = values if isinstance(values, Table) else next(values.blocks())
-    form: LongForm | list[int]
-    if (column := table.find("view")) is None:
-        form = number_columns(table, found.notes, KEYS)
-    elif found.views is None:
-        raise InputError(f"{table.source} has a view column, so {directions_path} needs one too")
-    else:
-        form = LongForm.of(table, column, found.views, found.shape[1], found.notes)
-    if isinstance(values, TableFile) and (column := table.find("event")) is not None:
+def _from_table(
+    directions: Directions, file: TableFile, table: Table, name: str, options: TableOptions
+) -> Measurements:
+    """The values, given the whole table or the first rows of a batch."""
+    (n, r, _), names, long = directions.shape, directions.names, table.find("view") is not None
+    if long and names is None and not isinstance(directions.views, Views):
+        raise InputError(f"{table.source} has a view column, so the directions need one too")
+    columns = ValueColumns.of(table, names or list(map(str, range(n * long))), r, options)
+    if columns.event:
         if name != "values":
-            raise InputError(f"{table.source} has an event column, and only recover takes a batch")
-        return Events.survey(values, column, form)
-    if isinstance(form, LongForm):
-        numbers = next(form.gather(table, np.zeros(1, np.intp)))
-        if isinstance(numbers, InputError):
-            raise numbers
-        empty = np.ravel(np.isnan(numbers.floats).all(axis=(1, 2)))
-        if names := [shown(view) for view, blank in zip(form.views, empty, strict=True) if blank]:
-            more = ", ..." * (len(names) > 5)
-            found.notes.append(f"{table.source} has no values for view {', '.join(names[:5])}{more}")
-    else:
-        numbers = _filled(table, form) if name in _ONE_EACH else _checked(table, form)
+            raise InputError(f"{table.source} has an event column, and phase takes no batch")
+        if names is None:  # Numbered from 1 by mistake, every view would be taken for the next.
+            columns.check_views(table)
+        return Measurements(
+            directions, Events.survey(file.with_text(columns.suspects), columns), file, columns
+        )
+    if not columns.values:
+        raise InputError(f"{table.source} has no column of numbers")
+    (values,), rows = columns.gather(table, np.zeros(1, np.intp))
+    if isinstance(values, InputError):
+        raise values
+    numbers = values.recorded.numbers if isinstance(values, Observations) else values
     check_range(numbers.floats, table.source, allow_nan=True)
-    return _one_each(numbers, found.shape[0], table.source) if name in _ONE_EACH else numbers
+    if long and (empty := [view for view, i in columns.views.items() if np.isnan(numbers.floats[i]).all()]):
+        options.notes.append(f"{table.source} has no values for view {listed(empty, 5)}")
+    if name in _ONE_EACH:
+        if isinstance(values, Observations):
+            directions = directions._replace(noise=np.ravel(values.recorded.noise))
+        values = _one_each(numbers, n, table.source)
+    return Measurements(directions, values, file, columns, rows)
 
 
 def _one_each(numbers: Numbers, n: int, source: str) -> Numbers:
     rows, columns = numbers.floats.shape[:2]
-    if numbers.floats.size != n or 1 not in (rows, columns) or np.isnan(numbers.floats).any():
+    if numbers.floats.size != n or 1 not in (rows, columns):
         raise InputError(
             f"{source} must hold one number for each of the {n} directions, not {rows} rows of {columns}"
         )
     return numbers.map(np.ravel)
 
 
-def _checked(table: Table, columns: list[int]) -> Numbers:
-    table.check(columns)
-    if not columns:
-        raise InputError(f"{table.source} has no column of numbers")
-    return table.numbers(columns)
-
-
-def _filled(table: Table, columns: list[int]) -> Numbers:
-    """The numbers of columns that may have no gaps."""
-    numbers = _checked(table, columns)
-    if (gaps := np.isnan(numbers.floats)).any():
-        if columns[0] in table.texts:
-            raise text_error(table, columns[0])
-        row, column = np.unravel_index(np.argmax(gaps), gaps.shape)
-        lengths = np.count_nonzero(~gaps, axis=1)
-        odd = int(np.argmax(lengths))
-        if not table.layout.names and np.count_nonzero(lengths == lengths[odd]) < len(lengths) / 2:
-            problem = f"the row has {lengths[odd]} numbers, and line {table.lines[row]} has {lengths[row]}"
-            raise table.error(table.lines[odd], columns[-1], problem)
-        raise table.error(table.lines[row], columns[column], "a number is missing")
-    check_range(numbers.floats, table.source)
-    return numbers
-
-
-def _shape(array: Any) -> tuple[int, ...]:
-    if isinstance(array, list):
-        return (len(array),)
-    return tuple(array.floats.shape if isinstance(array, Numbers) else array.shape)
-
-
 def _check_rows(found: Measurements, first: str, second: str, tables: list[Table]) -> None:
     """Say which files disagree, and what in them may be the cause."""
-    if isinstance(found.values, Events) or _shape(found.values)[:1] == found.shape[:1]:
+    values = found.values.values if isinstance(found.values, Observations) else found.values
+    if shape_of(values)[:1] == found.directions.shape[:1]:
         return
     try:
-        make_problem(make_design(found.directions), found.values)
+        make_problem(make_design(found.directions.views, bounds=(0, 1)), found.values)
     except InputError as error:
         hints = [
             f"; blank rows of {table.source} are skipped, so write nan for an empty view"

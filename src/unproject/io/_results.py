@@ -16,9 +16,17 @@ from unproject._result.result import Result
 from unproject.io._guards import suffix
 from unproject.io._spelling import point_lines, precise_text
 
-FORMAT_VERSION = 1
-"""Of every stored format: results in .npz and JSON, and an unfinished batch."""
+FORMAT_VERSION = 2
+"""Of every stored format: results in .npz and JSON, and an unfinished batch. 2 added `probability`."""
 FORMATS = (".csv", ".npy", ".npz", ".json")
+
+
+def check_version(version: Any, path: str) -> None:
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{path} has format version {version!r:.20}, and this unproject reads up to {FORMAT_VERSION}; "
+            "upgrade unproject"
+        )
 
 
 def output_format(path: str, inputs: Iterable[str]) -> str:
@@ -39,8 +47,9 @@ def write_result(result: Result, file: BinaryIO, kind: str, *, mark_reliable: bo
     if kind == ".csv":
         lines = [",".join(coordinate_names(result.points.shape[1])), *point_lines(result)]
         if mark_reliable:
-            marks = ["reliable", *map(int, result.reliable)]
-            lines = [f"{line},{mark}" for line, mark in zip(lines, marks, strict=True)]
+            marks = zip(result.probability.tolist(), result.reliable.tolist(), strict=True)
+            ends = ["probability,reliable", *(f"{chance!r},{reliable:d}" for chance, reliable in marks)]
+            lines = [f"{line},{end}" for line, end in zip(lines, ends, strict=True)]
         file.write("".join(f"{line}\n" for line in lines).encode())
     elif kind == ".json":
         file.write(json_line(result_record(result)).encode())
@@ -53,7 +62,8 @@ def write_result(result: Result, file: BinaryIO, kind: str, *, mark_reliable: bo
 def _arrays(result: Result) -> dict[str, Any]:
     arrays = {name: np.asarray(value) for name, value in _verdict(result).items()}
     arrays |= {
-        name: np.asarray(getattr(result, name)) for name in ("points", "stderr", "reliable", "assignment")
+        name: np.asarray(getattr(result, name))
+        for name in ("points", "stderr", "reliable", "probability", "assignment")
     }
     arrays |= {
         "format_version": np.asarray(FORMAT_VERSION),
@@ -78,6 +88,7 @@ def event_record(result: Result) -> dict[str, Any]:
         "precise_points": precise_text(result),
         "stderr": result.stderr,
         "reliable": result.reliable,
+        "probability": result.probability,
         "assignment": np.asarray(result.assignment),
         "unexplained": [
             [i for i, stray in enumerate(row) if stray]
@@ -96,9 +107,13 @@ def result_record(result: Result, *, points: bool = True) -> dict[str, Any]:
 def json_line(record: Any) -> str:
     """Strict JSON, with null for what is not finite."""
     try:
-        return json.dumps(record, allow_nan=False, default=lambda array: array.tolist()) + "\n"
+        return json.dumps(record, allow_nan=False, default=_listed) + "\n"
     except ValueError:
-        return json.dumps(_finite(record)) + "\n"
+        return json.dumps(_finite(record), default=_listed) + "\n"
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def _finite(value: Any) -> Any:

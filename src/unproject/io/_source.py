@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 import numpy as np
@@ -22,6 +23,8 @@ BLOCK = 1 << 19
 MAX_PIPED = 1 << 30
 """Bytes taken from a pipe, which must be held in memory because it cannot be read twice."""
 MAX_LINE = 1 << 28
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""What spreadsheets save, the strictest first. A header is too short to tell more code pages apart."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Source:
     """None for a file on disk, whose path is `name`."""
     delimiter: str = ""
     """The separator, where the format fixes it."""
+    encoding: str = "utf_8"
 
     @property
     def size(self) -> int:
@@ -43,15 +47,13 @@ class Source:
     def chunks(self) -> Iterator[str]:
         """The text, in pieces that end where a row ends."""
         try:
-            with io.TextIOWrapper(self.open(), encoding="utf-8-sig") as text:
+            with io.TextIOWrapper(self.open(), encoding=self.encoding) as text:
                 while chunk := text.read(BLOCK):
                     if "\0" in chunk:
                         raise UnicodeError
-                    yield self._finish_row(chunk, text)
+                    yield self._finish_row(chunk.removeprefix("\ufeff"), text)
         except UnicodeError:
-            raise InputError(
-                f"{self.name} is not UTF-8 text; save it as CSV in UTF-8, or as .xlsx, .npy, .npz or .mat"
-            ) from None
+            raise _not_text(self.name) from None
 
     def _finish_row(self, chunk: str, text: io.TextIOBase) -> str:
         rest = text.readline(MAX_LINE)
@@ -75,25 +77,47 @@ def count(text: str, letter: str) -> int:
     )
 
 
-def open_source(path: str | os.PathLike[str], sheet: str = "", *, by_name: bool = False) -> Source:
+def open_source(
+    path: str | os.PathLike[str], encoding: str = "", sheet: str = "", *, by_name: bool = False
+) -> Source:
     """The table at `path`; "-" is standard input. `sheet` names the worksheet to prefer, or to insist on."""
     name = os.fspath(path)
     if name == "-":
-        return _piped("standard input", sys.stdin.buffer)
+        return _decodable(_piped("standard input", sys.stdin.buffer), encoding)
     check_readable(name)
     if suffix(name) in WORKBOOKS:
         return Source(*read_sheet(name, sheet, by_name=by_name), delimiter="\t")
     if os.path.isfile(name):
-        return Source(name)
+        return _decodable(Source(name), encoding)
     with open(name, "rb") as pipe:
-        return _piped(name, pipe)
+        return _decodable(_piped(name, pipe), encoding)
+
+
+def _decodable(source: Source, stated: str) -> Source:
+    """The source with its encoding. Only lines that are not plain ASCII have one to speak of."""
+    with source.open() as file:
+        pieces = iter(lambda: file.read(BLOCK) + file.readline(BLOCK), b"")
+        sample = next((piece for piece in pieces if not piece.isascii() or b"\0" in piece), None)
+    if sample is None or stated:
+        return source if sample is None else replace(source, encoding=stated)
+    from charset_normalizer import from_bytes
+
+    # Digits look like noise to it, so nothing is rejected for that. UTF-16 needs an even length.
+    matches = from_bytes(sample + b" " * (len(sample) % 2), cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not matches:
+        raise _not_text(source.name)
+    return replace(source, encoding=min((match.encoding for match in matches), key=_ENCODINGS.index))
+
+
+def _not_text(name: str) -> InputError:
+    return InputError(f"{name} cannot be read as text; if it is a table, name its encoding with --encoding")
 
 
 def _piped(name: str, pipe: BinaryIO) -> Source:
     content = bytearray()
     while piece := pipe.read(BLOCK):
         content += piece
-        if b"\0" in piece:
+        if bytes(4) in piece:  # No text holds these, and a device may never end.
             break
         if len(content) > MAX_PIPED:
             raise InputError(f"{name} is a pipe of more than {MAX_PIPED:,} bytes; save it to a file first")

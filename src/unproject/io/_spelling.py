@@ -9,10 +9,12 @@ from fractions import Fraction
 from typing import Any
 
 from unproject._result.result import Result
+from unproject.io._cells import is_number
 
 _ROUND_TRIP = 17
 """Significant digits that determine a float64."""
-_HARMLESS = re.compile(r"-?[0-9.]+|\w[\w .:/+-]*")
+_HARMLESS = re.compile(r"-?[0-9.]+|\w[\w .:/|+-]*")
+_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def decimal_text(number: Fraction, digits: int | None = None) -> str:
@@ -55,10 +57,22 @@ def point_lines(result: Result, separator: str = ",") -> list[str]:
     return [separator.join(map(repr, point)) for point in result.points.tolist()]
 
 
+def written_name(name: str) -> str:
+    """A user's name with any letter that a terminal would obey spelled out."""
+    if name.isprintable():
+        return name
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
+
+
 def text_cell(name: str) -> str:
-    """A user's name as a CSV cell that no spreadsheet runs as a formula, and no terminal obeys."""
+    """A user's name as a CSV cell that no spreadsheet runs as a formula. One leading ' is always ours."""
     if _HARMLESS.fullmatch(name):
         return name
-    name = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
-    guard = "'" if name.startswith(tuple("=+-@'\uff1d\uff0b\uff0d\uff20")) else ""
-    return '"' + guard + name.replace('"', '""') + '"'
+    name = written_name(name)
+    return '"' + "'" * name.startswith((*_FORMULA, "'")) + name.replace('"', '""') + '"'
+
+
+def inert(cell: str) -> str:
+    """A user's cell as it was typed, with a leading ' if a spreadsheet would run it."""
+    runs = cell.startswith(_FORMULA) and len(cell) > 1 and not is_number(cell)
+    return f"'{cell}" if runs and cell[1:].lower() not in ("inf", "nan") else cell

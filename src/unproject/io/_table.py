@@ -6,8 +6,9 @@ would (blank cells, unusual spellings, typing errors, very long numbers) is read
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
@@ -18,9 +19,10 @@ from unproject._model.errors import InputError
 from unproject._model.limits import MAX_MAGNITUDE, memory_budget
 from unproject._model.numbers import Numbers, to_float
 from unproject._model.types import Bools, Floats, Ints, Objects
-from unproject.io._cells import MISSING, complaint, plain_number, shown
+from unproject.io._cells import MISSING, bare_name, complaint, listed, plain_number, shown
 from unproject.io._layout import KEYS, Layout, find_layout, split_rows
-from unproject.io._source import Source, count
+from unproject.io._options import TableOptions
+from unproject.io._source import Source, count, open_source
 
 _HEAD_LINES = 200
 _EXACT_ENTRIES = 200_000
@@ -47,15 +49,34 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
+    @property
+    def width(self) -> int:
+        return len(self.layout.names) or self.floats.shape[1]
+
     def name(self, column: int) -> str:
         return self.layout.names[column] if column < len(self.layout.names) else ""
 
+    def title(self, column: int) -> str:
+        """What options and messages call a column."""
+        return self.name(column) or f"column{column + 1}"
+
     def find(self, name: str) -> int | None:
-        """The column with this name, in any case."""
-        found = [i for i, written in enumerate(self.layout.names) if written.lower() == name]
+        """The column with this name: as written, or else in any case and with any unit."""
+        titles = [self.title(column) for column in range(self.width)]
+        found = [i for i, title in enumerate(titles) if title == name]
+        found = found or [
+            i for i, title in enumerate(titles) if name.lower() in (title.lower(), bare_name(title))
+        ]
         if len(found) > 1:
             raise InputError(f"{self.source}, line {self.layout.header_line}: two columns are named {name}")
         return found[0] if found else None
+
+    def require(self, name: str, option: str) -> int:
+        """The column that an option names."""
+        if (column := self.find(name)) is None:
+            known = listed([self.title(column) for column in range(self.width)])
+            raise InputError(f"{option}: {self.source} has no column {shown(name)}; it has {known}")
+        return column
 
     def error(self, line: int, column: int, problem: str) -> InputError:
         name = f" ({shown(self.name(column))})" if self.name(column) else ""
@@ -102,16 +123,22 @@ class TableFile:
     small: bool
 
     @classmethod
-    def open(cls, source: Source, *, one_column: bool = False, keys: Sequence[str] = KEYS) -> TableFile:
+    def open(
+        cls, source: Source, options: TableOptions, *, one_column: bool = False, keys: Sequence[str] = KEYS
+    ) -> TableFile:
         """Find the layout. The columns named in `keys` are kept as text whatever they hold."""
         text = next(source.chunks(), "")
         lines = text.split("\n")
         filled = (i for i, line in enumerate(lines) if line.lstrip(" \t,;")[:1] not in ("", "#"))
         head = lines[: next(islice(filled, _HEAD_LINES, None), None)]
-        layout = find_layout(head, source.name, source.delimiter, keys, one_column=one_column)
+        layout = find_layout(head, source, options, keys, one_column=one_column)
         body = "\n".join(head[layout.first_line - 1 :])[:20_000]
         entries = len(body.replace(layout.delimiter, " ").split()) * source.size / len(body)
         return cls(source, layout, small=entries <= _EXACT_ENTRIES)
+
+    def with_text(self, columns: Iterable[int]) -> TableFile:
+        """The same table, with these columns too kept as text."""
+        return replace(self, layout=replace(self.layout, text_columns=self.layout.text_columns | {*columns}))
 
     def pieces(self) -> Iterator[tuple[int, str]]:
         """The text below the header in pieces, each with the number of its first line."""
@@ -138,9 +165,23 @@ class TableFile:
         named = len(self.layout.names)
         late = {column for _, column in table.faults if column < named} - self.layout.text_columns
         if late := {column for column in late if np.isnan(table.floats[:, column]).all()}:
-            layout = replace(self.layout, text_columns=self.layout.text_columns | late)
-            return replace(self, layout=layout).read(digits=digits)
+            return self.with_text(late).read(digits=digits)
         return table
+
+
+def open_table(
+    path: str | os.PathLike[str],
+    options: TableOptions | None = None,
+    *,
+    sheet: str = "",
+    by_name: bool = False,
+    one_column: bool = False,
+    keys: Sequence[str] = KEYS,
+) -> TableFile:
+    """The table in a text file or a workbook, with its layout found and its rows yet to be read."""
+    options = options or TableOptions()
+    source = open_source(path, options.encoding, sheet, by_name=by_name)
+    return TableFile.open(source, options, one_column=one_column, keys=keys)
 
 
 def join(blocks: Sequence[Table]) -> Table:
@@ -204,7 +245,7 @@ def _parse_quickly(text: str, first_line: int, source: str, layout: Layout, exac
     spaced = layout.delimiter == " "
     if "#" in text or "%" in text or "`" in text or count(text, '"') % 2 or (spaced and not text.isascii()):
         return None
-    edge = f"[^{layout.delimiter}\n]"
+    edge = f"[^{re.escape(layout.delimiter)}\n]"
     if '"' in text and re.search(f'"(?<={edge}"){edge}', text):  # numpy.loadtxt would read "1"5 as 15.
         return None
     if layout.mark == ",":
@@ -274,7 +315,7 @@ def _parse_cells(text: str, first_line: int, source: str, layout: Layout, exact:
         for column, cell in enumerate(cells):
             if cell and column not in layout.text_columns:
                 try:
-                    numbers[column], values[column] = _read_cell(cell, layout.mark)
+                    numbers[column], values[column] = read_cell(cell, layout)
                 except InputError as error:
                     faults[line, column] = str(error)
         if 0 < named < len(cells):
@@ -291,9 +332,11 @@ def _parse_cells(text: str, first_line: int, source: str, layout: Layout, exact:
     return Table(source, layout, np.array([line for line, _ in rows], np.intp), floats, given, texts, faults)
 
 
-def _read_cell(cell: str, mark: str) -> tuple[str | None, float]:
+def read_cell(cell: str, layout: Layout) -> tuple[str | None, float]:
+    """A cell's number as text and as a float. An error's text does not say where the cell is."""
+    mark = layout.mark
     dotted = mark == "," and "." not in cell and plain_number(cell.replace(",", "."), ".")
-    number = dotted or plain_number(cell, mark)
+    number = dotted or plain_number(cell, mark, stated=layout.stated)
     if number is None:
         if cell.lower() in MISSING:
             return None, np.nan

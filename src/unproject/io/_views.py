@@ -7,10 +7,6 @@ import os
 from unproject._model.output import PathLike
 from unproject._model.views.base import Views
 from unproject._model.views.projections import Projections
-from unproject.io._arrays import ARCHIVES
-from unproject.io._cameras import VIEW_FILES, NamedViews, cameras_in, read_view_file
-from unproject.io._columns import read_columns
-from unproject.io._guards import suffix
 from unproject.io._measurements import read_directions
 
 
@@ -43,15 +39,5 @@ def read_views(path: PathLike) -> Views:
     ...     unproject.read_views(pathlib.Path(folder, "planes.csv"))
     <Projections: 3 scalar views of 2 dimensions>
     """
-    return read_named_views(os.fspath(path)).views
-
-
-def read_named_views(path: str) -> NamedViews:
-    """The views, and the names by which a table of values refers to them."""
-    if suffix(path) in VIEW_FILES:
-        return read_view_file(path)
-    if suffix(path) not in (*ARCHIVES, ".npy") and (cameras := cameras_in(read_columns(path), path)):
-        return cameras
-    found = read_directions(path)
-    views = found.directions if isinstance(found.directions, Views) else Projections(found.directions)
-    return NamedViews(views, None if found.views is None else list(found.views))
+    views = read_directions(os.fspath(path)).views
+    return views if isinstance(views, Views) else Projections(views)
