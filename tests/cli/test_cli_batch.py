@@ -7,9 +7,11 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pandas as pd
 import pytest
@@ -170,3 +172,102 @@ def test_a_cluster_gives_the_same_file(run, batch, monkeypatch):
         n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
         assert run(f"{RECOVER} --scheduler {cluster.scheduler_address}").out == whole
+
+
+def add_labels(order):
+    """Rewrites the values with cells that a careless copy would change, and returns them."""
+    values = pd.read_csv("values.csv", dtype=str)
+    values["event"] = "00" + values.event
+    values["tag"] = np.resize(["007", "1.50", "-3e0", "", "a b"], len(values))
+    values = values.sort_values("view", kind="stable") if order == "by view" else values
+    values.to_csv("values.csv", index=False)
+    return values.reset_index(drop=True)
+
+
+@pytest.mark.parametrize("order", ["by event", "by view"])
+def test_matches_are_the_rows_as_typed_with_their_points(run, batch, monkeypatch, order):
+    monkeypatch.setattr(_source, "BLOCK", 700)
+    values = add_labels(order)
+    run(f"{RECOVER} -o out.csv --matches rows.csv --jobs 1")
+    rows = pd.read_csv("rows.csv", dtype=str, keep_default_na=False)
+    assert list(rows) == [*values, "point", "probability"]
+    assert rows[list(values)].to_numpy().tolist() == values.to_numpy().tolist()
+    points = pd.read_csv("out.csv", dtype={"event": str, "probability": str})
+    points["point"] = points.groupby("event").cumcount().astype(str)
+    joined = rows.merge(points, on=["event", "point", "probability"])
+    assert len(joined) == (rows.point != "").sum() > 0.9 * len(rows)
+    directions = pd.read_csv("directions.csv")[["w1", "w2"]].to_numpy()[joined.view.astype(int)]
+    assert np.allclose((directions * joined[["x1", "x2"]]).sum(axis=1), joined.value.astype(float), atol=0.01)
+
+
+@pytest.mark.parametrize("order", ["by event", "by view"])
+def test_matches_survive_resuming(run, interrupt, order):
+    add_labels(order)
+    run(f"{RECOVER} -o whole.csv --matches expected.csv")
+    for kept in (0, 0.5, 1):
+        interrupt(line := f"{RECOVER} -o out.csv --matches rows.csv")
+        records = Path("out.csv.partial.matches").read_bytes()
+        Path("out.csv.partial.matches").write_bytes(
+            records[: int(kept * len(records)) // 24 * 24] + bytes(30)
+        )
+        run(f"{line} --resume")
+        assert Path("rows.csv").read_text() == Path("expected.csv").read_text()
+        assert Path("out.csv").read_text() == Path("whole.csv").read_text()
+    assert not list(Path().glob("*partial*"))
+
+
+def test_matches_keep_the_dialect_and_disarm_formulas(run):
+    Path("w.csv").write_text("view,x\nA,1\nB,2\nC,3\n")
+    rows = [
+        "view;value;=note",
+        "A;-1,50;=1+1",
+        'B;-3;"two\nlines;"',
+        "# checked",
+        "C;-4,5;-A1",
+        "C;;@x",
+        "A;nan",
+    ]
+    Path("y.csv").write_text("\n".join(rows))
+    assert run("recover w.csv y.csv --noise 0.001 --no-strict --matches rows.csv").out
+    found = pd.read_csv("rows.csv", sep=";", dtype=str, keep_default_na=False)
+    assert found["'=note"].tolist() == ["'=1+1", "two\nlines;", "'-A1", "'@x", ""]
+    assert found.value.tolist() == ["-1,50", "-3", "-4,5", "", "nan"]
+    assert found.point.tolist() == ["0", "0", "0", "", ""]
+
+
+def test_two_runs_cannot_share_an_output(run, batch):
+    with filelock.FileLock("out.csv.partial.lock"):
+        assert "being written by another run" in run(f"{RECOVER} -o out.csv --resume").err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on file size")
+def test_a_full_disk_is_one_line_that_says_how_to_carry_on(run, batch):
+    whole = run(RECOVER).out
+    script = "import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)); "
+    script += "from unproject.cli import main; sys.exit(main())"
+    line = [sys.executable, "-B", "-c", script, *f"{RECOVER} -o out.csv".split()]
+    done = subprocess.run(line, capture_output=True, text=True)
+    (message,) = [line for line in done.stderr.splitlines() if "compiling" not in line]
+    assert done.returncode == 2
+    assert message.startswith("unproject: error: out.csv.partial: File too large")
+    assert message.endswith("--resume carries on")
+    run(f"{RECOVER} -o out.csv --resume")
+    assert Path("out.csv").read_text() == whole
+
+
+def test_a_lost_scheduler_is_one_line_that_says_how_to_carry_on(run, batch, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(_source, "BLOCK", 700)
+    monkeypatch.setattr(_batch, "_CONNECT_SECONDS", 2)
+    with LocalCluster(
+        n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        address = cluster.scheduler_address
+        monkeypatch.setattr(_batch.ProgressBar, "__call__", lambda *_: cluster.close())
+        done = run(f"{RECOVER} -o out.csv --scheduler {address}")
+    assert done.status == 2
+    assert done.err.splitlines()[-1].startswith(
+        "unproject: error: the connection to the Dask scheduler was lost"
+    )
+    assert done.err.endswith("events are in out.csv.partial; --resume carries on\n")

@@ -8,15 +8,17 @@ import zlib
 from decimal import Decimal
 from fractions import Fraction
 
+import h5py
 import numpy as np
 import openpyxl
 import pytest
 import scipy.io
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
 from unproject import InputError
-from unproject.io import TableOptions, _source, read_directions, read_measurements, write_whole
+from unproject.io import TableOptions, _source, read_directions, read_measurements, read_points, write_whole
 from unproject.io._spelling import decimal_text, text_cell
 
 PLANES = "view,w1,w2\nX,1,0\nY,0,1\nU,0.6,0.8\n"
@@ -130,6 +132,26 @@ def test_a_cell_array_is_a_list_of_views():
     cells = np.array([np.array([1.0, 2]), np.array([]), np.array([3.0])], dtype=object)
     scipy.io.savemat("data.mat", {"directions": W, "values": cells})
     assert [view.tolist() for view in read_measurements("data.mat").values] == [[1, 2], [], [3]]
+
+
+def test_matlab_version_7_3():
+    with h5py.File("data.mat", "w", userblock_size=512) as file:
+        file["directions"] = W.T
+        cells = [
+            file.create_dataset(f"#refs#/{i}", data=data)
+            for i, data in enumerate([[[1.0], [2]], [0, 0], [[3.0]]])
+        ]
+        cells[1].attrs["MATLAB_empty"] = 1
+        file.create_dataset("values", data=[[cell.ref for cell in cells]], dtype=h5py.ref_dtype)
+        sparse = scipy.sparse.csc_array(W)
+        file.create_group("points").attrs["MATLAB_sparse"] = len(W)
+        file["points/data"], file["points/ir"], file["points/jc"] = sparse.data, sparse.indices, sparse.indptr
+    with open("data.mat", "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+    found = read_measurements("data.mat")
+    assert np.array_equal(found.directions.views, W)
+    assert [view.tolist() for view in found.values] == [[1, 2], [], [3]]
+    assert np.array_equal(read_points("data.mat", 2, TableOptions()), W)
 
 
 def test_npy_is_memory_mapped():

@@ -240,3 +240,30 @@ def test_the_quick_reader_agrees_with_the_careful_one(tmp_path, text):
     assert quick.lines.tolist() == careful.lines.tolist()
     assert quick.faults == careful.faults
     assert np.array_equal(quick.floats, careful.floats, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("1,234\t2,500\n3,000\t7\n", {"decimal": ","}, [[1.234, 2.5], [3, 7]]),
+        ("1,234\t2,500\n3,000\t7\n", {"decimal": "."}, [[1234, 2500], [3000, 7]]),
+        ("1.234;2\n3,5;7\n", {"decimal": ","}, [[1234, 2], [3.5, 7]]),
+        ("w\n1,5\n2,25\n", {"decimal": ","}, [[1.5], [2.25]]),
+        ("Title\n1,5\n2,25\n", {"delimiter": ","}, [[1, 5], [2, 25]]),
+        ("a|b\n1,5|2\n3|4\n", {"delimiter": "|"}, [[1.5, 2], [3, 4]]),
+        ("a,b\n1.5,2\n3,4\n", {"delimiter": ";", "decimal": ",", "encoding": "utf-16"}, [[1.5, 2], [3, 4]]),
+        ("имя,х\n1,2\n3,4\n".encode("koi8_r"), {"encoding": "koi8-r", "columns": ("имя",)}, [[1], [3]]),  # noqa: RUF001
+        ("1,2,3\n4,5,6\n", {"columns": ("column3", "column1")}, [[3, 1], [6, 4]]),
+        ("1H,15N\n1,2\n3,4\n", {}, [[1, 2], [3, 4]]),
+        ("Na,K\n1,2\n3,4\n", {}, [[1, 2], [3, 4]]),
+    ],
+)
+def test_options_settle_what_a_table_leaves_open(tmp_path, text, options, expected):
+    assert read_directions(save(tmp_path, text), TableOptions(**options)).views.floats.tolist() == expected
+
+
+def test_the_encoding_shows_far_down_a_table(tmp_path, monkeypatch):
+    monkeypatch.setattr(_source, "BLOCK", 64)
+    text = "x,site\n" + "1,a\n" * 300 + "2,Genève\n"
+    for encoding in ("utf-8", "cp1252", "utf-16"):
+        assert read_columns(save(tmp_path, text.encode(encoding)))["site"][-1] == "Genève"

@@ -224,13 +224,14 @@ def _describe_job(measurements: Measurements, settings: dict[str, Any], options:
         digest.update(json_line(views.record()).encode())
     with measurements.values.file.source.open() as file:
         values = hashlib.file_digest(file, "sha256")
-    reading = ("delimiter", "decimal", "encoding", "columns", "event", "attributes")
+    reading = ("delimiter", "decimal", "encoding", "columns", "attributes")
     return {
         "unproject version": unproject.__version__,
         "directions": digest.hexdigest(),
         "values": values.hexdigest(),
         "points": settings.get("points"),
         "--seed": settings.get("rng"),
+        "--event": None if options.event == ["event"] else options.event,
         "-k": settings.get("k"),
         "--refine": settings.get("refine") or None,
         "--time-limit": settings.get("time_limit"),

@@ -198,8 +198,8 @@ def _check_same_job(partial: Path, receipt: Path, job: dict[str, Any]) -> None:
             f"cannot resume {partial}: {receipt} is missing or damaged; delete it to start again"
         ) from None
     check_version(stored.get("format_version"), str(receipt))
-    # Finished events outlive an upgrade of the program.
-    same = {"format_version", "unproject version"}
+    # Finished events outlive an upgrade of the program, which may also ask what a column is.
+    same = {"format_version", "unproject version", *["--columns"] * (stored["format_version"] == 1)}
     if changed := [name for name in job if stored.get(name) != job[name] and name not in same]:
         raise InputError(
             f"cannot resume {partial}: it was made with other {', '.join(changed)}; delete it to start again"

@@ -10,7 +10,6 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from unproject._model.errors import InputError
 from unproject._model.limits import MAX_DIGITS
@@ -200,19 +199,19 @@ def _split_header(rows: Sequence[Row], known: set[str], delimiter: str) -> tuple
             units = not labelled or all(
                 _UNIT.fullmatch(cell) for j, cell in enumerate(below) if j not in text
             )
-            return _best_header([rows[i]], body, delimiter), rows[i + 1 + (units and is_wordy(below)) :]
+            data = rows[i + 1 + (units and is_wordy(below)) :]
+            return _best_header([rows[i]], data, delimiter) or rows[i], data
     typical = (i for i, row in enumerate(rows) if is_typical(row[1]) and row in numeric)
     wordy = [i for i in range(next(typical, rows.index(body[0]))) if is_wordy(rows[i][1])]
-    return _best_header([rows[i] for i in wordy[-3:]], body, delimiter), rows[wordy[-1] + 1 if wordy else 0 :]
+    data = rows[wordy[-1] + 1 if wordy else 0 :]
+    return _best_header([rows[i] for i in wordy[-3:]], data, delimiter), data
 
 
-def _best_header(wordy: Sequence[Row], body: Sequence[Row], delimiter: str) -> Row | None:
+def _best_header(wordy: Sequence[Row], data: Sequence[Row], delimiter: str) -> Row | None:
     """Of the lines of text above the data, the one that names the columns, rather than a title or units."""
-    lengths = {len(cells) for _, cells in body}
-    firsts = [cells[0] for _, cells in body]
-    counted = all(re.fullmatch("[0-9]{1,9}", cell) for cell in firsts) and all(
-        int(b) == int(a) + 1 for a, b in pairwise(firsts)
-    )
+    lengths = {len(cells) for _, cells in data} or {0}
+    firsts = [cells[0] for _, cells in data]
+    counted = len(firsts) > 2 and firsts in ([str(start + i) for i in range(len(firsts))] for start in (0, 1))
     candidates = []
     for line, cells in wordy:
         if lengths == {len(cells) + 1} and (counted or not any(map(is_number, firsts))):
