@@ -117,9 +117,12 @@ def refine_on_sample(
     learnt = posterior(
         geometry, outcome.matched, design.noise is not None or sample[0].recorded.noise is not None
     )
-    if learnt.log_odds < 0:
-        return design
-    return replace(design, views=geometry.views, doubt=Doubt(geometry, learnt=learnt), _derived={})
+    refined = replace(design, views=geometry.views, doubt=Doubt(geometry, learnt=learnt), _derived={})
+    return (
+        refined
+        if learnt.log_odds > 0 or any(each.reliable.any() for each in solve_sample(refined))
+        else design
+    )
 
 
 def _refine(

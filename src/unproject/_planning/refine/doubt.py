@@ -39,6 +39,8 @@ class Posterior:
 
     log_odds: float
     """Of points and geometry together, against values with no points behind them."""
+    cost: float
+    """What odds that took the geometry for known must pay for its freedom."""
     errors: Floats
     """Shape (q, m): a root of the covariance, without the directions that only move the whole scene."""
     spare: float
@@ -76,6 +78,9 @@ def posterior(geometry: Geometry, events: Sequence[Matched], stated: bool) -> Po
     return Posterior(
         # Any one event of a batch may be chance.
         log_odds=float((odds[0] if len(odds) == 1 else (np.logaddexp(0, odds) - np.log(2)).sum()) - cost),
+        cost=float(
+            cost + normal.spare / 2 * np.log(max(normal.spare, 1) / max(normal.spare - shares.sum(), 0.5))
+        ),
         errors=axes * np.sqrt(variance / (sizes + variance)),
         spare=normal.spare,
         saturated=len(sizes) >= normal.spare,
@@ -138,12 +143,14 @@ class Doubt:
         # The true variance of the noise over that of the residuals, which is what the engine judged by.
         overfit = 1.0 if noise is not None else (found.spare - counted) / found.left
         variance = overfit * evidence.stderr**2 + self._variance(found, evidence.points, weights)
+        # Each is a lower bound: ours counts one reading only, and the engine's may have been capped.
+        paid = np.maximum(found.log_odds, evidence.log_odds - (np.inf if evidence.centred else found.cost))
         return replace(
             evidence,
             stderr=np.sqrt(variance),
             probability=_tempered(evidence.probability, overfit),
             certainty=_tempered(evidence.certainty, overfit),
-            log_odds=-np.logaddexp(-evidence.log_odds, -found.log_odds),
+            log_odds=np.minimum(evidence.log_odds, paid),
             noise=evidence.noise * np.sqrt(overfit),
         )
 

@@ -24,7 +24,7 @@ from unproject._planning.refine.geometry import Geometry, Links, Start
 _GATE = 3.0
 """Standard deviations of the prior within which a view is looked for."""
 _MOST_CANDIDATES, _MOST_VOTES, _MOST_PAIRS, _MOST_WORK = 60_000, 300_000, 2e7, 6e7
-_MOST_TRIALS = 5000
+_MOST_TRIALS, _MOST_SLOPES = 5000, 5
 _FIRST_VALUES = 1500
 """Values of the first view that are followed. They outvote the wrong pairs at 5,000 points an image."""
 _BEYOND_CHANCE = 7.0
@@ -239,15 +239,11 @@ def _find_sheet(misfit: Floats, effects: Floats, gate: float) -> tuple[Ints, flo
     span, before = np.prod(np.ptp(misfit, axis=0)), 0.0
     # Finer cells than those that chance leaves empty show no more.
     while width > _FINEST * gate and len(misfit) * width ** misfit.shape[1] > _EMPTY * span:
-        reach = np.floor(2 * sizes / width + 0.5)
-        trials = np.prod(2 * reach + 1)
-        if trials > min(_MOST_WORK / len(misfit), _MOST_TRIALS) or (
-            trials > 1 and best.score > _BEYOND_CHANCE
-        ):
+        grid = _likely_slopes(sizes, width, int(min(_MOST_WORK / len(misfit), _MOST_TRIALS)))
+        if grid is None or (len(grid) > 1 and best.score > _BEYOND_CHANCE):
             break
-        grid = np.array(list(product(*(np.arange(-each, each + 1) for each in reach)))) * width
         peak = _highest(misfit, shapes, grid, width)
-        cells = trials * (2 * gate / width) ** misfit.shape[1]
+        cells = len(grid) * (2 * gate / width) ** misfit.shape[1]
         # The finest peak counts, since at a coarse scale the wrong pairs form one too.
         if (score := peak.score - np.log(cells)) > max(before, _BEYOND_CHANCE):
             best = peak._replace(score=score)
@@ -258,22 +254,37 @@ def _find_sheet(misfit: Floats, effects: Floats, gate: float) -> tuple[Ints, flo
     return np.flatnonzero(_distance(misfit, shapes, best) < 1.5 * best.width), best.width
 
 
+def _likely_slopes(sizes: Floats, width: float, most: int) -> Floats | None:
+    """A grid over the likely slopes, or its likeliest part. None if that would be a small part."""
+    reach = np.floor(2 * sizes / width + 0.5)
+    if np.prod(2 * reach + 1) > 10 * most:
+        return None
+    grid = np.array(list(product(*(np.arange(-each, each + 1) for each in reach)))) * width
+    surprise = ((grid / (sizes + width / 4)) ** 2).sum(axis=1)
+    return np.asarray(grid[np.argsort(surprise)[: min(most, np.count_nonzero(surprise <= 5))]])
+
+
 def _distance(misfit: Floats, shapes: Floats, peak: _Peak) -> Floats:
     return np.asarray(np.abs(misfit - shapes @ peak.slopes - peak.centre).max(axis=1))
 
 
-def _sharpen(misfit: Floats, shapes: Floats, sizes: Floats, best: _Peak) -> _Peak:
-    """Search about the peak in ever smaller steps, among ever fewer votes."""
-    width, score, floor = best.width, -np.inf, _FINEST * best.width
-    while width > max(best.width / 5, floor):
-        near = _distance(misfit, shapes, best) < 8 * best.width
-        free = (sizes > width / 4) & (sizes >= np.sort(sizes)[-5:].min(initial=np.inf))
-        grid = best.slopes + np.array(list(product(*([0, -1, 1][: 1 + 2 * each] for each in free)))) * width
-        peak = _highest(misfit[near], shapes[near], grid, width)
-        moved = peak.score > score and not np.array_equal(peak.slopes, best.slopes)
-        if peak.score > score:
-            best, score = peak, peak.score
-        width /= 1 if moved else 2
+def _sharpen(misfit: Floats, shapes: Floats, sizes: Floats, start: _Peak) -> _Peak:
+    """Climb from a peak in ever smaller steps, among ever fewer votes, until it has stopped rising."""
+    best = peak = start._replace(score=-np.inf)
+    width, varied = start.width, np.argsort(-sizes)[:_MOST_SLOPES]
+    while width > max(best.width / 9, _FINEST * start.width):
+        near, steps = _distance(misfit, shapes, peak) < 10 * width, np.zeros((1, len(sizes)))
+        for axis in varied[sizes[varied] > width / 4]:
+            steps = np.concatenate([steps + sign * width * np.eye(len(sizes))[axis] for sign in (0, -1, 1)])
+        peak = peak._replace(score=-np.inf)
+        while (
+            near.any()
+            and (found := _highest(misfit[near], shapes[near], peak.slopes + steps, width)).score > peak.score
+        ):
+            peak, still = found, np.array_equal(found.slopes, peak.slopes)
+            if still:
+                break
+        best, width = peak if peak.score > best.score else best, width / 2
     return best
 
 
