@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -25,7 +26,8 @@ SAME = 0.05
 def run(rng, quick):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
-        return [*speed(rng, quick, path), published(rng, quick, path), noiseless(rng, quick)]
+        tables = [*speed(rng, quick, path), grouped(rng, quick, path), published(rng, quick, path)]
+    return [*tables, awkward(rng, quick), noiseless(rng, quick)]
 
 
 def picture(folder):
@@ -42,9 +44,11 @@ def draw(rng, n, p, k, noise):
     return table, np.vecdot(table, slopes[labels]) + noise * rng.standard_normal(n), slopes
 
 
-def save(path, table, response):
-    header = ",".join([*(f"x{i + 1}" for i in range(table.shape[1])), "y"])
-    np.savetxt(path, np.column_stack([table, response]), "%.17g", ",", header=header, comments="")
+def save(path, table, response, **more):
+    header = ",".join([*(f"x{i + 1}" for i in range(table.shape[1])), "y", *more])
+    np.savetxt(
+        path, np.column_stack([table, response, *more.values()]), "%.17g", ",", header=header, comments=""
+    )
 
 
 @cache
@@ -92,15 +96,20 @@ def speed(rng, quick, path):
             fits.rows.append([f"{n:,}", p, k, outcome(ours, ours[1].max()), ABSENT, ""])
             commands.rows.append([f"{n:,}", p, k, duration(whole), ABSENT, ""])
             continue
-        peers = {classify: flexmix(path, k, classify, starts) for classify in ("weighted", "hard")}
-        best = max(scores.max() for _, scores in [ours, *peers.values()])
-        setting = min(peers, key=lambda way: (-np.sum(peers[way][1] > best - 1), np.median(peers[way][0])))
-        ratio = np.median(peers[setting][0]) / np.median(ours[0])
-        theirs = f"{outcome(peers[setting], best)}, {setting}"
-        fits.rows.append([f"{n:,}", p, k, outcome(ours, best), theirs, f"{ratio:.1f}x"])
+        cells, setting = beside_flexmix(ours, path, k, starts)
+        fits.rows.append([f"{n:,}", p, k, *cells])
         script = np.median([timed(flexmix, path, k, setting, [seed])[1] for seed in starts[:3]])
         commands.rows.append([f"{n:,}", p, k, duration(whole), duration(script), f"{script / whole:.1f}x"])
     return fits, commands
+
+
+def beside_flexmix(ours, path, k, starts):
+    """The cells that compare our runs with flexmix at its better setting, and that setting."""
+    peers = {classify: flexmix(path, k, classify, starts) for classify in ("weighted", "hard")}
+    best = max(scores.max() for _, scores in [ours, *peers.values()])
+    setting = min(peers, key=lambda way: (-np.sum(peers[way][1] > best - 1), np.median(peers[way][0])))
+    ratio = np.median(peers[setting][0]) / np.median(ours[0])
+    return [outcome(ours, best), f"{outcome(peers[setting], best)}, {setting}", f"{ratio:.1f}x"], setting
 
 
 def outcome(runs, best):
@@ -108,11 +117,100 @@ def outcome(runs, best):
     return f"{duration(np.median(seconds))} ({np.sum(scores > best - 1)}/{len(scores)})"
 
 
+def grouped(rng, quick, path):
+    result = Table(
+        "Mixtures of regressions: groups",
+        "Subjects of 10 rows on one of two lines, 1 + x/2 and x, with noise 1. Times are as above, "
+        "with flexmix's `y ~ x | id`. The last columns are the rows given their true component.",
+        ["subjects", "MixedLinearRegression", "flexmix, one start", "ratio", "with groups", "without"],
+    )
+    for count in (100,) if quick else (100, 2000):
+        groups, starts = np.repeat(np.arange(count), 10), seeds(rng, 2 if quick else 7)
+        table, labels = rng.standard_normal((len(groups), 1)), rng.integers(2, size=count)[groups]
+        response = labels + (1 - labels / 2) * table[:, 0] + rng.standard_normal(len(groups))
+        runs = [
+            timed(MixedLinearRegression(random_state=seed).fit, table, response, groups=groups)
+            for seed in starts
+        ]
+        ours = np.array([(seconds, model.log_likelihood_) for model, seconds in runs]).T
+        alone = MixedLinearRegression(random_state=starts[0]).fit(table, response).membership(table, response)
+        shares = [
+            np.mean(each.argmax(axis=1) == labels)
+            for each in (runs[0][0].membership(table, response, groups), alone)
+        ]
+        cells = [outcome(ours, ours[1].max()), ABSENT, ""]
+        if has_flexmix():
+            save(path, table, response, id=groups)
+            cells = beside_flexmix(ours, path, 2, starts)[0]
+        result.rows.append([f"{count:,}", *cells, *(f"{max(share, 1 - share):.0%}" for share in shares)])
+    return result
+
+
+def awkward(rng, quick):
+    count = 3 if quick else 60
+    result = Table(
+        "Mixtures of regressions: awkward tables",
+        f"Fresh tables, of {count}, on which the fit did the right thing. Features and slopes are Gaussian.",
+        ["table", "right", "default", "outliers=False"],
+    )
+
+    def with_outliers():
+        table, response, _ = draw(rng, 200, 2, 2, NOISE)
+        table[:10], response[:10] = rng.normal(4, 0.3, (10, 2)), rng.normal(30, 3, 10)
+        return table, response
+
+    def one_line(n, errors):
+        table = rng.standard_normal((n, 1))
+        return table, table[:, 0] + errors
+
+    cases = [
+        (
+            "Two lines, 50 rows",
+            "nothing is set aside",
+            2,
+            lambda: draw(rng, 50, 1, 2, 0.3)[:2],
+            lambda model, _: not model.outliers_.any(),
+        ),
+        (
+            "Two lines, 10 of 200 rows far off in x and y",
+            "no sigma is over twice the noise",
+            2,
+            with_outliers,
+            lambda model, _: model.sigma_.max() < 2 * NOISE,
+        ),
+        (
+            "One line, 300 rows, Student's t on 3 degrees of freedom",
+            '"auto" gives one line',
+            "auto",
+            lambda: one_line(300, rng.standard_t(3, 300)),
+            lambda model, _: model.n_components_ == 1,
+        ),
+        (
+            "One line, noise 0.3, 2 of 20 rows 6 above it, k = 2",
+            "no sigma under 0.1 without a warning",
+            2,
+            lambda: one_line(20, rng.normal(6.0 * (np.arange(20) < 2), 0.3)),
+            lambda model, warned: warned or model.sigma_.min() > 0.1,
+        ),
+    ]
+    for name, right, k, make, is_right in cases:
+        scores = {True: 0, False: 0}
+        for seed in seeds(rng, count):
+            rows = make()
+            for outliers in scores:
+                with warnings.catch_warnings(record=True) as caught:
+                    warnings.simplefilter("always")
+                    model = MixedLinearRegression(k, random_state=seed, outliers=outliers).fit(*rows)
+                scores[outliers] += bool(is_right(model, bool(caught)))
+        result.rows.append([name, right, *scores.values()])
+    return result
+
+
 def published(rng, quick, path):
     count, folder = 3 if quick else 20, outside_data()
     result = Table(
         "Mixtures of regressions: published data",
-        f"Two components, default settings. Runs of {count} that came within {SAME} of the best "
+        f"Two components, `outliers=False`. Runs of {count} that came within {SAME} of the best "
         "log-likelihood that mixtools or flexmix reached over many starts, or passed it.",
         ["data", "their best", "our median", "MixedLinearRegression", "flexmix, one start"],
     )
@@ -122,7 +220,9 @@ def published(rng, quick, path):
     for name, known in json.loads((folder / "regression_best_fits.json").read_text()).items():
         columns, starts = read_columns(folder / f"{name}.csv"), seeds(rng, count)
         table, response = columns[known["feature"]][:, None], columns[known["response"]]
-        models = [MixedLinearRegression(random_state=seed).fit(table, response) for seed in starts]
+        models = [
+            MixedLinearRegression(random_state=seed, outliers=False).fit(table, response) for seed in starts
+        ]
         ours, target = np.array([model.log_likelihood_ for model in models]), known["log_likelihood"]
         save(path, table, response)
         theirs = np.sum(flexmix(path, 2, "weighted", starts)[1] > target - SAME) if has_flexmix() else ABSENT

@@ -30,6 +30,8 @@ _EMPTY = 1e-30
 """The least mass of a component, so that its logarithm is finite."""
 _WIDEST = 100.0
 """The largest log-level that an extrapolation may try. Its square does not overflow."""
+_STILL = 0.01
+"""After a step that gains this share of the tolerance, no extrapolation would reach it."""
 _MEMORY = 4
 """Steps of earlier cycles that an extrapolation draws on."""
 
@@ -108,6 +110,9 @@ def climb(
         start = batch[active]
         first, before = step(sample, start, sample.shared)
         second, plain = step(sample, first, sample.shared)
+        if (np.abs(plain - before) < _STILL * tolerance).all():
+            batch[active], active = second, active[:0]
+            break
         flat = [state.reshape(len(active), -1) for state in (start, first, second)]
         history = [*history[-_MEMORY:], (flat[1], flat[1] - flat[0]), (flat[2], flat[2] - flat[1])]
         leap = extrapolate(history, escape=True).reshape(start.shape)

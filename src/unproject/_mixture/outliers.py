@@ -18,7 +18,7 @@ from unproject._mixture.candidate import Candidate, from_parameters, plain_candi
 from unproject._mixture.em import MOST_OUTLIERS
 from unproject._mixture.model import Background, Parameters, explained
 from unproject._mixture.sample import Sample, Units, make_sample
-from unproject._mixture.search import best_mixture, finish, quick_mixture
+from unproject._mixture.search import best_mixture, finish, is_soon_beaten
 from unproject._mixture.table import Table
 from unproject._model.context import Context
 from unproject._model.types import Bools
@@ -75,10 +75,8 @@ def fit_without_outliers(
         None if hint is None else from_parameters(data.sample, data.units, data.near.features, hint.estimates)
     )
     if hint is not None and start is not None and hint.k == k and data.near is data.table:
-        # Most tables are clean, and a short search shows it.
-        quick = to_parameters(data.units, quick_mixture(data.sample, start, context))
-        kept, _, log_likelihood = _classify(data, quick)
-        if kept.all() and log_likelihood < hint.log_likelihood + math.log(hint.total):
+        # Most tables are clean, which is quick to see: no row stands out, and none hides by bending a line.
+        if _classify(data, hint.estimates)[0].all() and not is_soon_beaten(data.sample, start, context):
             return None
     found = best_mixture(data.sample, k, context, start)
     return None if found is None else _refit(data, to_parameters(data.units, found.mixture), context)

@@ -16,6 +16,8 @@ from unproject._model.types import Bools, Floats, Ints
 
 SPARE_ROWS = 3
 """A component holds at least this many more rows than there are independent features."""
+_LEAST_GROUPS = 200
+"""In a subsample, if the table has so many."""
 _COLLINEAR = 1e-9
 """A column is redundant if the earlier ones leave less than this share of its spread."""
 
@@ -64,14 +66,19 @@ class Sample:
         return self.features[first] * self.features[second], places
 
     def subsample(self, size: int, rng: np.random.Generator) -> Sample:
-        """About `size` random rows, or all if there are not many more. Groups stay groups."""
+        """About `size` random rows, or all if there are not many more."""
         if self.n <= 1.5 * size:
             return self
-        rows, sampling = rng.choice(self.n, size, replace=False), self.sampling
-        if sampling.sizes is not None:
-            rows.sort()
-            groups = np.searchsorted(np.cumsum(sampling.sizes), rows, side="right")
-            sampling = replace(sampling, sizes=np.unique(groups, return_counts=True)[1])
+        sampling = self.sampling
+        if sampling.sizes is None:
+            rows = rng.choice(self.n, size, replace=False)
+        else:
+            # Whole groups tell the components apart best, but there must be enough of them.
+            groups = np.repeat(np.arange(len(sampling.sizes)), sampling.sizes)
+            wanted = max(_LEAST_GROUPS, size * len(sampling.sizes) / self.n)
+            rows = np.flatnonzero((rng.permutation(len(sampling.sizes)) < wanted)[groups])
+            rows = np.sort(rng.choice(rows, min(size, len(rows)), replace=False))
+            sampling = replace(sampling, sizes=np.unique(groups[rows], return_counts=True)[1])
 
         def part(values: Floats | None) -> Floats | None:
             return None if values is None else values[rows]

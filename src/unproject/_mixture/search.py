@@ -23,6 +23,8 @@ _SUBSAMPLE_ROWS = 2000
 _ROWS_PER_COEFFICIENT = 40
 _SUBSAMPLE_GROWTH = (1, 6)
 """A second, larger subsample is tried if a component may have been too rare for the first."""
+_BRIEF = 4
+"""A check of a known mixture uses this many times fewer rows than a search."""
 _ROUND_WORK = 250_000
 """Rows times components in a round's first step, for few features. It takes about a millisecond."""
 _COSTLY_FEATURES = 20
@@ -80,14 +82,17 @@ def best_mixture(sample: Sample, k: int, context: Context, hint: Floats | None =
     return found[0] if found else None
 
 
-def quick_mixture(sample: Sample, mixture: Floats, context: Context) -> Floats:
-    """The best of `mixture` and a few fresh starts, after a few steps on a subsample."""
-    part = sample.subsample(_subsample_rows(sample, len(mixture)), context.rng)
-    batch = np.concatenate(
-        [mixture[None], starts.fresh_starts(part, len(mixture), _OPENING_STARTS, context.rng)]
+def is_soon_beaten(sample: Sample, mixture: Floats, context: Context) -> bool:
+    """Whether a few steps on a small subsample, from `mixture` or fresh starts, find a clearly better one."""
+    k = len(mixture)
+    part = sample.subsample(_subsample_rows(sample, k) // _BRIEF, context.rng)
+    batch = np.concatenate([mixture[None], starts.fresh_starts(part, k, _OPENING_STARTS, context.rng)])
+    scores = em.score(
+        part, np.concatenate([batch[:1], em.climb(part, batch, _HEAT, _PROGRESS, context.deadline)[0]])
     )
-    batch = em.climb(part, batch, _HEAT, _PROGRESS, context.deadline)[0]
-    return np.asarray(batch[em.score(part, batch).argmax()])
+    # Fitting the subsample alone gains half a unit for each parameter, on average.
+    chance = mixture.size * (1 - part.n / sample.n) + math.log(part.n)
+    return bool(scores.max() > scores[0] + chance * part.total / part.n)
 
 
 def _subsample_rows(sample: Sample, k: int) -> int:
