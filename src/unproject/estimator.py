@@ -134,7 +134,8 @@ class MixedLinearRegression(RegressorMixin, BaseEstimator):
         seed = self.random_state
         context = make_context(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
         self._factors = _find_factors(X, self.fit_intercept)
-        table = make_table(*self._read(X, y, reset=True), sample_weight, groups)
+        features, response = self._read(X, y, reset=True)
+        table = make_table(features, response, sample_weight, groups)
         with serial_blas():
             mixture = self._mixture = fit_mixture(
                 table, self.n_components, context, max_components=self.max_components, **switches

@@ -58,7 +58,11 @@ def test_names_stay_text(regress, frame):
 @pytest.mark.parametrize(
     ("change", "arguments", "message"),
     [
-        (None, ["--features", "country"], "'country' holds text"),
+        (None, ["--features", "country"], "same label in every row"),
+        (None, ["--weight", "country"], "'country' holds text"),
+        (None, ["--group", "z"], "no column 'z'"),
+        (lambda frame: frame.assign(w=frame.id - 1), ["--weight", "w"], "not negative"),
+        (lambda frame: frame.assign(g=(frame.id // 3).mask(frame.id == 4)), ["--group", "g"], "data row 5"),
         (None, ["--features", "z"], "no column 'z'; it has 'id'"),
         (None, ["--features", "y"], "both the response and a feature"),
         (None, ["-k", "0"], "at least 1"),
@@ -75,6 +79,88 @@ def test_bad_input(regress, frame, change, arguments, message):
     status, out, err = regress(change(frame) if change else frame, *arguments)
     assert (status, out) == (2, "")
     assert message in err.splitlines()[-1]
+
+
+def fitted(regress, frame, *arguments):
+    status, out, err = regress(frame, "--json", *arguments)
+    assert status == 0, err
+    return json.loads(out), err
+
+
+def test_groups_weights_and_categories(regress, frame):
+    frame = frame.assign(
+        subject=frame.id // 5, n=1 + frame.id % 3, site=np.where(frame.id % 2, "Lima", "Oslo")
+    )
+    frame["y"] += frame.site == "Oslo"
+    options = ["--group", "Subject", "--features", "NO", "site"]
+    record, err = fitted(regress, frame, "--weight", "n", "--membership", "rows.csv", *options)
+    assert record["features"] == ["NO", "site[Oslo]"]
+    assert record["coef"] == pytest.approx(np.array([[2, 1], [-1, 1]]), abs=0.05)
+    assert "180 rows in 18 groups" in err
+    assert "not used: columns 'id', 'country'" in err
+    assert pd.read_csv("rows.csv").component.tolist() == [1] * 60 + [2] * 30
+    assert fitted(regress, frame.loc[frame.index.repeat(frame.n)], *options)[0] == record
+
+
+def test_outliers_are_named_by_their_row(regress, frame):
+    frame.loc[6, "y"] = 999
+    record, err = fitted(regress, frame, "--membership", "rows.csv")
+    assert (record["outlier_rows"], "explains: row 7." in err) == ([7], True)
+    assert np.flatnonzero(pd.read_csv("rows.csv").component == 0).tolist() == [6]
+    assert fitted(regress, frame, "--keep-outliers", "-k", "1")[0]["outlier_rows"] == []
+
+
+def summary(rows, label, how="sum"):
+    return pd.DataFrame([{"country": label, **rows[["NO", "y"]].agg(how).round(2)}])
+
+
+@pytest.mark.parametrize(
+    "extend",
+    [
+        lambda rows: [rows, summary(rows, "Total")],
+        lambda rows: [rows, summary(rows, "合計")],
+        lambda rows: [summary(rows, ""), rows],
+        lambda rows: [rows, summary(rows, "Grand total").assign(NO=np.nan)],
+        lambda rows: [rows, summary(rows, "Mean", "mean"), summary(rows, "SD", "std")],
+        lambda rows: [
+            rows[:40],
+            summary(rows[:40], "Sum"),
+            rows[40:],
+            summary(rows[40:], "Sum"),
+            summary(rows, "Sum"),
+        ],
+    ],
+)
+def test_rows_that_summarise_others_are_left_out(regress, frame, extend):
+    extended = pd.concat(extend(frame))
+    record, err = fitted(regress, extended, "--keep-outliers", "--membership", "rows.csv")
+    assert record == fitted(regress, frame, "--keep-outliers")[0]
+    assert "as a total does" in err
+    assert ((pd.read_csv("rows.csv").component == 0) == extended.id.isna().to_numpy()).all()
+
+
+def test_a_level_called_total_is_data(regress, frame):
+    assert (
+        fitted(regress, frame.assign(country=np.where(frame.id % 2, "total", "partial")))[0]["n_rows"] == 90
+    )
+
+
+def test_the_options_for_tables(regress, frame):
+    frame.to_csv("other.txt", sep="|", decimal=",", encoding="cp437", index=False)
+    options = [
+        "--delimiter",
+        "|",
+        "--decimal",
+        ",",
+        "--encoding",
+        "cp437",
+        "--columns",
+        "NO",
+        "-o",
+        "fit.npy",
+    ]
+    assert main(["regress", "other.txt", "--response", "y", *options]) == 0
+    assert np.load("fit.npy") == pytest.approx(np.array([[1, 2], [9, -1]]), abs=0.06)
 
 
 def test_components_that_are_not_there(regress, frame):

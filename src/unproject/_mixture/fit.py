@@ -89,7 +89,7 @@ def fit_mixture(
     automatic = isinstance(k, str) and k == "auto"
     name = "max_components" if automatic else 'the number of components, unless it is "auto",'
     wanted = as_count(max_components if automatic else k, name, most=MAX_COMPONENTS)
-    _check_size(*table.features.shape, wanted)
+    _check_size(table, wanted)
     table, places = distinct_rows(table)
     sample, units = make_sample(table, fit_intercept, shared_variance)
     if (rows := round(sample.total)) < sample.least_rows:
@@ -107,7 +107,8 @@ def fit_mixture(
     return mixture if mixture.k == wanted else replace(mixture, shortfall=_shortfall(sample, mixture, wanted))
 
 
-def _check_size(n: int, p: int, k: int) -> None:
+def _check_size(table: Table, k: int) -> None:
+    n, p = table.features.shape
     if p > MAX_FEATURES:
         raise InputError(f"there are {p:,} features, above the limit of {MAX_FEATURES:,}")
     if 8 * (4 * n * (p + k) + 5 * (k * (p + 3)) ** 2) > memory_budget():
@@ -174,7 +175,7 @@ def _describe(fitter: _Fitter, best: Candidate, candidates: list[Candidate]) -> 
         estimates=estimates,
         stderr=_standard_errors(covariance(sample, mixture, residuals, found), best.units, estimates),
         log_likelihood=best.log_likelihood,
-        n_rows=best.total,
+        n_rows=int(best.total) if best.total % 1 == 0 else best.total,
         n_groups=None if sizes is None else len(sizes),
         n_parameters=best.n_parameters,
         fit_intercept=sample.intercept,

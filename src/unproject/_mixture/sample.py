@@ -146,10 +146,14 @@ def make_sample(table: Table, intercept: bool, shared: bool) -> tuple[Sample, Un
 
 def _independent_columns(centred: Floats, lengths: Floats) -> tuple[Ints, Floats]:
     """The columns that add to those before them, and the triangle of their QR factorisation."""
-    triangle = np.linalg.qr(centred, mode="r")
+    triangle = _triangle(centred)
     tolerances = _COLLINEAR * np.linalg.norm(triangle, axis=0) + ROUNDING * lengths
     kept = np.arange(centred.shape[1])
     while len(weak := np.flatnonzero(np.abs(np.diag(triangle)) <= tolerances[kept[: len(triangle)]])):
         kept = np.delete(kept, weak[0])
-        triangle = np.linalg.qr(np.delete(triangle, weak[0], axis=1), mode="r")
+        triangle = _triangle(np.delete(triangle, weak[0], axis=1))
     return kept[: len(triangle)], triangle[:, : len(triangle)]
+
+
+def _triangle(matrix: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def make_table(features: Floats, response: Floats, weights: Any = None, groups: 
 
 def _as_counts(weights: Any) -> Floats:
     try:
-        counts = np.ma.filled(np.ma.asarray(weights, dtype=float), np.nan)
+        counts: Floats = np.ma.filled(np.ma.asarray(weights, dtype=float), np.nan)
     except (TypeError, ValueError):
         raise InputError("the weights must be numbers") from None
     if len(bad := np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))):
@@ -81,8 +81,7 @@ def distinct_rows(table: Table) -> tuple[Table, Ints]:
         keys = rows.view(np.dtype((np.void, rows.strides[0])))[:, 0]
         _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
         first, copy_of = np.unique(first[kind], return_inverse=True)
-        once = table.take(first)
-        table = Table(once.features, once.response, np.bincount(copy_of, table.counts), once.groups)
+        table = replace(table.take(first), counts=np.asarray(np.bincount(copy_of, table.counts), dtype=float))
     table, moved = table.by_group()
     places[used] = moved[copy_of]
     return table, places

@@ -53,7 +53,7 @@ class System:
         for step in range(steps):
             gradient = self.adjoint(misfit)
             descent = gradient * self.preconditioner
-            if (size := gradient @ descent) <= max(
+            if (size := float(gradient @ descent)) <= max(
                 floor, tolerance**2 * (misfit @ misfit) if tolerance else 0
             ):
                 return step

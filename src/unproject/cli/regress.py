@@ -15,10 +15,7 @@ from unproject.cli._terminal import FAILED, ProgressBar, say
 
 if TYPE_CHECKING:
     from unproject._mixture import Mixture
-    from unproject._model.types import Floats
-
-_LISTED = 12
-"""Column names in one message."""
+    from unproject.cli._regression_table import Regression
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,13 +27,20 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--features",
         nargs="+",
         metavar="NAME",
-        help="the columns that explain it (default: all other numbers)",
+        help="the columns that explain it; one of text becomes indicators (default: all other numbers)",
     )
+    parser.add_argument(
+        "--group", metavar="NAME", help="a column such as the subject: its rows share a component"
+    )
+    parser.add_argument("--weight", metavar="NAME", help="a column that says how often each row counts")
     parser.add_argument("-k", type=_count, default=2, help="the number of components, or auto (default: 2)")
     parser.add_argument(
         "--no-intercept", dest="intercept", action="store_false", help="lines through the origin"
     )
     parser.add_argument("--shared-variance", action="store_true", help="one noise level for all components")
+    parser.add_argument(
+        "--keep-outliers", action="store_true", help="fit even the rows that no line explains"
+    )
     _options.add_seed(parser)
     parser.add_argument(
         "--output", "-o", metavar="OUT", help=".csv, .npy, .npz or .json (default: CSV on stdout)"
@@ -44,6 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the whole fit as JSON on stdout")
     parser.add_argument("--membership", metavar="FILE", help="save each row's component probabilities as CSV")
     parser.add_argument("--plot", metavar="FILE", help="save a picture: .png, .svg or .pdf")
+    _options.add_tables(parser, values=False)
 
 
 def _count(text: str) -> int | str:
@@ -51,35 +56,31 @@ def _count(text: str) -> int | str:
 
 
 def run(options: Namespace) -> int:
-    import numpy as np
     from threadpoolctl import threadpool_limits
 
-    from unproject._mixture import fit_mixture, make_table
+    from unproject._mixture import fit_mixture
     from unproject._mixture.summary import summarise
     from unproject._model.context import make_context
-    from unproject.io import read_columns
+    from unproject.cli._regression_table import read_regression
 
     kind = _check_outputs(options)
-    columns = read_columns(options.table)
-    options.response = _spelled_as_in(columns, options.response)
-    response = _numbers(columns, options.response, options.table)
-    names = _feature_names(columns, options)
-    table = np.column_stack([_numbers(columns, name, options.table) for name in names])
+    data = read_regression(options)
     # Not `serial_blas`, which loads SciPy: that takes longer than most fits.
     with threadpool_limits(1), ProgressBar() as bar:
-        switches = {"fit_intercept": options.intercept, "shared_variance": options.shared_variance}
         mixture = fit_mixture(
-            make_table(table, response),
+            data.table,
             options.k,
             make_context(options.seed, progress=bar),
+            fit_intercept=options.intercept,
+            shared_variance=options.shared_variance,
+            outliers=not options.keep_outliers,
             insist=True,
-            **switches,
         )
     if mixture.shortfall is not None:
         say(f"unproject: {mixture.shortfall}; try -k {mixture.k} or -k auto")
         return FAILED
-    say(summarise(mixture, names, options.response))
-    _deliver(mixture, table, response, names, kind, options)
+    say(summarise(mixture, data.names, data.response, first_row=1))
+    _deliver(mixture, data, kind, options)
     return 0
 
 
@@ -96,97 +97,36 @@ def _check_outputs(options: Namespace) -> str:
     return kind
 
 
-def _spelled_as_in(columns: dict[str, Any], name: str) -> str:
-    """The column that `name` means: itself, or else the only one that differs from it just in case."""
-    alike = [column for column in columns if column.casefold() == name.casefold()]
-    return alike[0] if len(alike) == 1 else name
-
-
-def _feature_names(columns: dict[str, Any], options: Namespace) -> list[str]:
-    from unproject.io._cells import shown
-
-    if options.features is not None:
-        names = [
-            name for word in options.features for name in ([word] if word in columns else word.split(","))
-        ]
-        names = list(dict.fromkeys(_spelled_as_in(columns, name.strip()) for name in names if name.strip()))
-        if options.response in names:
-            raise InputError(f"{shown(options.response)} cannot be both the response and a feature")
-    else:
-        reasons = {
-            name: _why_unused(name, cells) for name, cells in columns.items() if name != options.response
-        }
-        names = [name for name, reason in reasons.items() if reason is None]
-        for name, reason in reasons.items():
-            if reason is not None:
-                say(f"note: column {shown(name)} {reason} and is not used")
-    if not names:
-        raise InputError(f"{options.table} has no column of numbers to use as a feature")
-    return names
-
-
-def _why_unused(name: str, cells: Any) -> str | None:
-    from unproject.io._cells import is_number, resembles_number
-    from unproject.io._layout import INDEX_NAMES
-
-    if cells.dtype == object:
-        # A column of mistyped numbers stays in, so that it is reported rather than dropped.
-        numeric = [is_number(cell) or resembles_number(cell) for cell in cells[:100] if cell]
-        return None if 2 * sum(numeric) > len(numeric) else "holds text"
-    labels_rows = name.lower() in INDEX_NAMES and not (cells % 1).any() and len(set(cells)) == len(cells)
-    return "is an index" if labels_rows else None
-
-
-def _numbers(columns: dict[str, Any], name: str, path: str) -> Floats:
-    import numpy as np
-
-    from unproject._model.numbers import check_range
-    from unproject.io._cells import is_number, shown
-
-    if name not in columns:
-        known = ", ".join(map(shown, list(columns)[:_LISTED])) + ", ..." * (len(columns) > _LISTED)
-        raise InputError(f"{path} has no column {shown(name)}; it has {known}")
-    cells = columns[name]
-    if cells.dtype == object:
-        word = next((cell for cell in cells if cell and not is_number(cell)), cells[0])
-        raise InputError(
-            f"{path}: column {shown(name)} holds text, such as {shown(word)}, and must hold numbers"
-        )
-    if len(blank := np.flatnonzero(np.isnan(cells))):
-        raise InputError(
-            f"{path}: column {shown(name)} is missing in {len(blank):,} of {len(cells):,} rows, "
-            f"first in data row {blank[0] + 1}; fill or remove those rows"
-        )
-    check_range(cells, f"{path}: column {shown(name)}")
-    return np.asarray(cells)
-
-
-def _deliver(
-    mixture: Mixture, table: Floats, response: Floats, names: list[str], kind: str, options: Namespace
-) -> None:
-    import numpy as np
-
-    from unproject._mixture import make_table
+def _deliver(mixture: Mixture, data: Regression, kind: str, options: Namespace) -> None:
     from unproject.io import write_whole
 
     inputs = [options.table]
     if options.output is not None:
         with write_whole(options.output, inputs) as file:
-            _write(file, kind, mixture, names, options.response)
+            _write(file, kind, mixture, data.names, data.response)
     if options.membership is not None:
-        shares = mixture.membership(make_table(table, response))
-        header = ",".join(["component", *(f"p{j + 1}" for j in range(mixture.k))])
         with write_whole(options.membership, inputs) as file:
-            rows = np.column_stack([shares.argmax(axis=1) + 1, shares.round(15)])
-            np.savetxt(file, rows, fmt="%.15g", delimiter=",", header=header, comments="")
+            _write_membership(file, mixture, data)
     if options.plot is not None:
         from unproject.plot import blank_figure, save_picture
         from unproject.plot.mixture import plot_mixture
 
-        figure = plot_mixture(mixture, make_table(table, response), names, options.response, blank_figure())
+        figure = plot_mixture(
+            mixture, data.table.take(~data.summaries), data.names, data.response, blank_figure()
+        )
         save_picture(figure, options.plot, inputs)
     if options.json or options.output is None:
-        _write(sys.stdout.buffer, ".json" if options.json else ".csv", mixture, names, options.response)
+        _write(sys.stdout.buffer, ".json" if options.json else ".csv", mixture, data.names, data.response)
+
+
+def _write_membership(file: BinaryIO, mixture: Mixture, data: Regression) -> None:
+    import numpy as np
+
+    shares = mixture.membership(data.table).round(15)
+    rows = np.column_stack([shares.argmax(axis=1) + 1, shares])
+    rows[mixture.outliers | data.summaries] = 0
+    header = ",".join(["component", *(f"p{j + 1}" for j in range(mixture.k))])
+    np.savetxt(file, rows, fmt="%.15g", delimiter=",", header=header, comments="")
 
 
 def _write(file: BinaryIO, kind: str, mixture: Mixture, names: list[str], response: str) -> None:
@@ -202,9 +142,10 @@ def _write(file: BinaryIO, kind: str, mixture: Mixture, names: list[str], respon
     }
     facts = ("k", "n_rows", "log_likelihood", "aic", "bic", "converged", "exact")
     record |= {name: getattr(mixture, name) for name in facts}
+    record["outlier_rows"] = np.flatnonzero(mixture.outliers) + 1
     if kind == ".json":
         file.write(
-            json_line(record | {"bic_by_k": mixture.bic_by_k, "notes": notes(mixture, names)}).encode()
+            json_line(record | {"bic_by_k": mixture.bic_by_k, "notes": notes(mixture, names, 1)}).encode()
         )
     elif kind == ".npz":
         np.savez(file, **record)

@@ -61,7 +61,7 @@ class Operator(Views):
         chosen = scipy.sparse.eye_array(len(self), format="csr")[rows]
         return type(self)(aslinearoperator(chosen) @ self.operator)
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("directions given as an operator serve only recover_phase, and cannot be saved")
 
     parts = by_part = moved = record = _refuse

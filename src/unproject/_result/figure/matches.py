@@ -54,7 +54,7 @@ def find_matches(
 def draw_residuals(axes: Any, result: ResultFields, matches: Matches) -> None:
     views, residuals = matches.views, matches.residuals
     places = np.broadcast_to(views[:, None, None], residuals.shape)
-    style = {"ms": 5 if residuals.size <= 300 else 2, "mew": 0, "alpha": 0.7}
+    style: dict[str, Any] = {"ms": 5 if residuals.size <= 300 else 2, "mew": 0, "alpha": 0.7}
     for chosen, colour in ((result.reliable, RELIABLE), (~result.reliable, DOUBTFUL)):
         axes.plot(places[:, chosen].ravel(), residuals[:, chosen].ravel(), "o", color=colour, **style)
     if residuals[0].size > 2 and len(views) <= _MOST_JOINED:
