@@ -122,6 +122,7 @@ def test_noise_and_attributes_stay_with_their_values(run):
         ({}, {"period": -1}, "", "period[0] is -1"),
         ({}, {"low": "none"}, "", "line 2, column 4 ('low'): 'none' is not a number"),
         ({}, {"offset": [1, None, 1, 1, 1, 1]}, "", "line 3, column 4 ('offset'): a number is missing"),
+        ({}, {"view": [*"ABCDE", "Total"]}, "", "line 7, column 1 ('view'): 'Total' is no view"),
         ({"point": 1}, {}, "--matches m.csv", "has one already"),
         ({}, {}, "--matches hits.csv", "one of the inputs"),
         ({}, {}, "--matches a.csv -o a.csv", "two outputs"),

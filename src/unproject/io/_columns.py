@@ -227,6 +227,6 @@ def filled(table: Table, columns: Sequence[int]) -> Numbers:
         if not table.layout.names and np.count_nonzero(lengths == lengths[odd]) < len(lengths) / 2:
             problem = f"the row has {lengths[odd]} numbers, and line {table.lines[row]} has {lengths[row]}"
             raise table.error(table.lines[odd], columns[-1], problem)
-        raise table.error(table.lines[row], columns[column], "a number is missing")
+        raise table.error(table.lines[row], columns[int(column)], "a number is missing")
     check_range(numbers.floats, table.source)
     return numbers

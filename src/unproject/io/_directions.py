@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -69,6 +70,11 @@ def directions_in(table: Table, options: TableOptions) -> Directions:
 def _plain_directions(table: Table, options: TableOptions) -> Directions:
     if table.find("event") is not None:
         raise InputError(f"{table.source} has an event column, but comes first: give the directions first")
+    for column, cells in table.texts.items():
+        if re.fullmatch(r"\s*(grand )?totals?:?\s*", cells[-1].lower()):
+            raise table.error(
+                table.lines[-1], column, f"{shown(cells[-1])} is no view; delete the row, or rename it"
+            )
     names, rows = _rows_of_views(table)
     reserved = find_all(table, ("view", "noise", "offset", *_LIMITS))
     directions = filled(table, number_columns(table, options, reserved)).map(lambda array: array[rows])

@@ -199,8 +199,8 @@ def _from_table(
     if long and (empty := [view for view, i in columns.views.items() if np.isnan(numbers.floats[i]).all()]):
         options.notes.append(f"{table.source} has no values for view {listed(empty, 5)}")
     if name in _ONE_EACH:
-        if isinstance(values, Observations):
-            directions = directions._replace(noise=np.ravel(values.recorded.noise))
+        if isinstance(values, Observations) and values.noise is not None:
+            directions = directions._replace(noise=values.noise.ravel())
         values = _one_each(numbers, n, table.source)
     return Measurements(directions, values, file, columns, rows)
 

@@ -71,6 +71,8 @@ class ValueColumns:
                 raise InputError(
                     f"--attributes needs a row for each value, and {table.source} has no view column"
                 )
+            if r > 1:
+                raise InputError(f"{table.source} needs a view column, since a value has {r} coordinates")
             values = number_columns(table, options, reserved, ordered=False)
         else:
             values = _long_columns(table, r, options, reserved)
@@ -151,14 +153,15 @@ class ValueColumns:
         ]
 
     def _faults(self, table: Table, absent: Bools) -> Iterator[tuple[int, InputError]]:
-        yield from table.errors([*self.values, *self.attributes.values(), *{self.noise} - {None}])
+        noise = [] if self.noise is None else [self.noise]
+        yield from table.errors([*self.values, *self.attributes.values(), *noise])
         held = ~absent.all(axis=1)
-        for row in np.flatnonzero(held & absent.any(axis=1)) if self.r > 1 and self.view is not None else ():
+        for row in np.flatnonzero(held & absent.any(axis=1) & (self.r > 1)).tolist():
             column = self.values[np.argmax(absent[row])]
             yield row, table.error(table.lines[row], column, f"a value needs all {self.r} of its coordinates")
-        if self.noise is not None:
-            for row in np.flatnonzero(held & ~(table.floats[:, self.noise] > 0)):
-                yield row, table.error(table.lines[row], self.noise, "each value needs a positive noise")
+        for column in noise:
+            for row in np.flatnonzero(held & ~(table.floats[:, column] > 0)).tolist():
+                yield row, table.error(table.lines[row], column, "each value needs a positive noise")
 
     def _strangers(self, table: Table, rows: Ints) -> Iterator[tuple[int, InputError]]:
         assert self.view is not None
