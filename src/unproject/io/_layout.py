@@ -85,10 +85,11 @@ def find_layout(
     header_line, names = header or _commented_header(head, data, delimiter)
     labels = {bare_name(name) for name in (*keys, *options.event)}
     text = {column for column, name in enumerate(names) if bare_name(name) in labels} | _text_columns(data)
-    cells = (cell for _, row in data for i, cell in enumerate(row[:_CELLS_SEEN]) if i not in text)
-    # A workbook has no decimal mark of its own, and bare commas between cells leave only the point.
-    fixed = source.delimiter or (delimiter == "," and not any('"' in line for line in head))
-    stated = "" if fixed else options.decimal
+    cells = [cell for _, row in data for i, cell in enumerate(row[:_CELLS_SEEN]) if i not in text]
+    # A stated comma is for other tables if this has bare commas between cells, or a workbook's own numbers.
+    bare = delimiter == "," and not any('"' in line for line in head)
+    pointed = bare or (source.delimiter and any("." in cell for cell in cells))
+    stated = "" if pointed and options.decimal == "," else options.decimal
     mark = stated or decimal_mark(cells, delimiter)
     return Layout(delimiter, mark, tuple(names), header_line, data[0][0], frozenset(text), bool(stated))
 
