@@ -30,6 +30,32 @@ def test_rows_with_unknown_offsets(noise, size):
     assert "100 of 120" in result.message
 
 
+def test_very_many_rows_with_unknown_offsets():
+    case = unproject.simulate(5, 3, 6000, noise=0.05)
+    result = refined(case.directions, case.values + np.arange(6000)[:, None] % 7, bounds=(10, 20))
+    assert result.status == "solved"
+    assert result.points.min() >= 10
+    assert unproject.matching_error(centred(result.points), centred(case.points)) < 0.01
+
+
+def test_a_batch_of_no_points_keeps_its_views_and_says_so():
+    events = np.random.default_rng(0).uniform(0, 256, (60, 3, 1))
+    results = unproject.recover_many(PLANES, events, refine=True, n_jobs=1)
+    assert not any(result.reliable.any() for result in results)
+    assert not results[0].views.offsets.any()
+    assert "do not determine the geometry" in results[-1].message
+
+
+def test_measured_strip_planes_find_their_offset(outside_data):
+    table = pytest.importorskip("pandas").read_csv(outside_data / "gem_clusters.csv").query("event < 600")
+    events = [
+        [rows.value[rows.view == name].to_numpy() for name in "XYU"] for _, rows in table.groupby("event")
+    ]
+    results = unproject.recover_many(PLANES, events, refine=True, n_jobs=1)
+    single = [result for result, event in zip(results, events, strict=True) if set(map(len, event)) == {1}]
+    assert np.mean([result.status == "solved" for result in single]) > 0.97
+
+
 def test_directions_are_refined_when_named():
     case = unproject.simulate(3, 12, 20, noise=0.001)
     given = case.directions + 0.003 * np.random.default_rng(1).standard_normal((20, 3))

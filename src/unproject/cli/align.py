@@ -94,7 +94,7 @@ def _report(result: Result, picks: list[Floats]) -> int:
     """A row for each image on standard output, and the summary on standard error."""
     import numpy as np
 
-    from unproject._planning.refine import FEWEST_LINKS
+    from unproject._planning.refine.rounds import FEWEST_LINKS
     from unproject.plot.tracks import bead_picks
 
     series, distances = result.views, bead_picks(result)[1]

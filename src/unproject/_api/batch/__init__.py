@@ -102,7 +102,7 @@ def prepare(
     job = Job(design, k, method, context.deadline.seconds, int(context.rng.integers(2**63)))
     sample = first_events(islice(sample, SAMPLE_EVENTS), _SAMPLE_NUMBERS)
     if refine is not False:
-        job = replace(job, design=learn_geometry(job, sample, refine))
+        job = learn_geometry(job, sample, refine)
     return replace(job, prior=learn_prior(job, sample))
 
 
@@ -130,7 +130,10 @@ def run(
         done = 0
         with closing(share_out(partial(solve_block, job), blocks, context.n_jobs, client)) as outcomes:
             for outcome in outcomes:
-                yield from outcome.results(job.design)
+                found = outcome.results(job.design)
+                if job.note:
+                    found = [replace(each, message=f"{each.message} {job.note}") for each in found]
+                yield from found
                 done += outcome.count
                 context.report("events", done, total)
 

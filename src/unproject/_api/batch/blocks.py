@@ -40,6 +40,8 @@ class Job:
     seed: int
     prior: Any = None
     """What the list engine has learnt from the first events."""
+    note: str = ""
+    """A sentence for every event's message, on geometry that could not be refined."""
 
     @property
     def count(self) -> int | None:

@@ -21,7 +21,7 @@ _MOST_VALUES = 20_000
 """As many as an adjustment uses."""
 
 
-def learn_geometry(job: Job, sample: Sequence[Any], refine: Any) -> Design:
+def learn_geometry(job: Job, sample: Sequence[Any], refine: Any) -> Job:
     events, problems, total = [], [], 0
     for event in sample:
         if total < _MOST_VALUES and not isinstance(event, InputError):
@@ -40,4 +40,5 @@ def learn_geometry(job: Job, sample: Sequence[Any], refine: Any) -> Design:
         return [result for outcome in outcomes for result in outcome.results(design)]
 
     context = make_context(job.seed, job.time_limit * max(len(events), 1), n_jobs=1)
-    return refine_on_sample(job.design, problems, refine, solve_sample, context)
+    design, note = refine_on_sample(job.design, problems, refine, solve_sample, context)
+    return replace(job, design=design, note=note)

@@ -6,52 +6,30 @@ turns until the geometry stays put. Every verdict on the way counts the geometry
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from unproject._model.context import Context, Deadline, TimeUpError
+from unproject._model.context import Context
 from unproject._model.design import Design
 from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers
 from unproject._model.problem import Problem
-from unproject._model.types import Floats
 from unproject._model.views.base import Views
 from unproject._model.views.tilt import TiltSeries
-from unproject._numerics.blas import serial_blas
-from unproject._planning.refine.adjust import adjust, within
-from unproject._planning.refine.doubt import Doubt, Matched, posterior
-from unproject._planning.refine.geometry import Geometry, Start, joined, link
-from unproject._planning.refine.tilt import align_images
-from unproject._planning.refine.vote import centre_rows, vote_views
+from unproject._planning.refine.adjust import within
+from unproject._planning.refine.doubt import Doubt, posterior
+from unproject._planning.refine.geometry import Geometry
+from unproject._planning.refine.rounds import Outcome, fit_geometry
+from unproject._planning.refine.vote import centre_rows
 from unproject._planning.solve import solve
 from unproject._result.fields import Status, Unexplained
 from unproject._result.result import Result
 
-MAX_PARAMETERS = 4000
-"""The geometry's normal equations are dense. This many take some seconds and half a gigabyte."""
-FEWEST_LINKS = 2
-"""One value fits any shift."""
-_MOST_ROUNDS = 8
-_STAYS_PUT = 0.25
-"""The geometry is final once the matches would move it by less than half its standard errors."""
-_UNMATCHED = 0.2
-"""A view is not placed if points explain less than this share of the values that they could."""
-_MOST_VOTING = 4
-"""Votes combine the values of as many views as fix a point, which is hopeless for more than this."""
-
-Solve = Callable[[Design, tuple[int, ...], Context], list[Result]]
-"""The events' results under a design, without the values of some views."""
-
-
-class _Outcome(NamedTuple):
-    results: list[Result]
-    doubt: Doubt
-    matched: list[Matched]
-    unplaced: list[int]
+_MANY_ROWS = 500
+"""Beyond this, complete rows are only centred, which is all that an adjustment would do to their offsets."""
 
 
 def read_parts(refine: Any, views: Views) -> tuple[str, ...]:
@@ -65,8 +43,6 @@ def read_parts(refine: Any, views: Views) -> tuple[str, ...]:
     if odd := [name for name in names if not isinstance(name, str) or name not in known]:
         choices = f"{type(views).__name__}: {', '.join(known)}"
         raise InputError(f"refine must be True, False or names of parts of {choices}; not {odd[0]!r:.40}")
-    if (count := sum(known[name].doubt.size for name in set(names))) > MAX_PARAMETERS:
-        raise InputError(f"refine would fit {count:,} numbers, above the limit of {MAX_PARAMETERS:,}")
     return tuple(name for name in known if name in names)
 
 
@@ -83,7 +59,9 @@ def solve_refined(problem: Problem, context: Context, method: str, refine: Any) 
 
     if not (parts := read_parts(refine, problem.design.views)) or not problem.counts.any():
         return solve(problem, context, method)
-    outcome = _refine(problem.design, [problem], parts, solve_one, context, pooled=False)
+    if parts == ("offsets",) and problem.complete and problem.k != 1 and problem.design.n > _MANY_ROWS:
+        return _solve_centred(problem, context, method)
+    outcome = fit_geometry(problem.design, [problem], parts, solve_one, context, pooled=False)
     result, views = outcome.results[0], outcome.doubt.geometry.views
     left = result.unexplained.mask | (problem.present & (result.assignment < 0).all(axis=1, keepdims=True))
     return replace(
@@ -102,149 +80,50 @@ def refine_on_sample(
     refine: Any,
     solve_sample: Callable[[Design], list[Result]],
     context: Context,
-) -> Design:
-    """The design for a whole batch, with its views refined on a sample of the events.
+) -> tuple[Design, str]:
+    """The design for a whole batch, refined on a sample of its events, and a sentence on anything amiss.
 
     `solve_sample` gives the sample's results under a design. If they do not show a geometry beyond chance,
     the views stay as they were given.
     """
-    if not (parts := read_parts(refine, design.views)) or not any(problem.counts.any() for problem in sample):
-        return design
-    outcome = _refine(design, sample, parts, lambda design, *_: solve_sample(design), context, pooled=True)
-    geometry = outcome.doubt.geometry
-    if not any(len(event.links.points) for event in outcome.matched):
-        return design
-    learnt = posterior(
-        geometry, outcome.matched, design.noise is not None or sample[0].recorded.noise is not None
+    if not (parts := read_parts(refine, design.views)):
+        return design, ""
+    if sample:
+        outcome = fit_geometry(
+            design, sample, parts, lambda design, *_: solve_sample(design), context, pooled=True
+        )
+        if any(len(event.links.points) for event in outcome.matched):
+            geometry, stated = (
+                outcome.doubt.geometry,
+                design.noise is not None or sample[0].recorded.noise is not None,
+            )
+            learnt = posterior(geometry, outcome.matched, stated)
+            refined = replace(design, views=geometry.views, doubt=Doubt(geometry, learnt=learnt), _derived={})
+            if learnt.log_odds > 0 or any(each.reliable.any() for each in solve_sample(refined)):
+                return refined, _name_unplaced(outcome, design.views)
+    return design, "The first events do not determine the geometry, so it is as given."
+
+
+def _solve_centred(problem: Problem, context: Context, method: str) -> Result:
+    design, values = problem.design, problem.recorded.numbers.floats
+    start = centre_rows(
+        Geometry(design.views, design.views.parts(1.0), {}).fitting(["offsets"]), values[None]
     )
-    refined = replace(design, views=geometry.views, doubt=Doubt(geometry, learnt=learnt), _derived={})
-    return (
-        refined
-        if learnt.log_odds > 0 or any(each.reliable.any() for each in solve_sample(refined))
-        else design
+    assert start is not None
+    geometry = start.geometry
+    result = solve(
+        replace(problem, design=replace(design, views=geometry.views, bounds=None, _derived={}), _derived={}),
+        context,
+        method,
     )
+    if design.bounds is not None and len(result.points):
+        geometry, points = within(geometry, result.points, design.bounds)
+        moved = replace(problem, design=replace(design, views=geometry.views, _derived={}), _derived={})
+        result = solve(moved, replace(context, start=points), method)
+    return replace(result, message=f"{result.message} The points are found up to a common shift.")
 
 
-def _refine(
-    design: Design,
-    events: Sequence[Problem],
-    parts: Sequence[str],
-    solve: Solve,
-    context: Context,
-    pooled: bool,
-) -> _Outcome:
-    """The best outcome of the starts. Each may use most of the time that is left."""
-    values = np.full((len(events), design.n, max(each.present.shape[1] for each in events), design.r), np.nan)
-    for padded, event in zip(values, events, strict=True):
-        padded[:, : event.present.shape[1]] = event.recorded.numbers.floats
-    reach = _reach(design.views, values)
-    given = Geometry(design.views, design.views.parts(reach), {}).fitting(parts)
-    best = None
-    with serial_blas():
-        for start, last in _starts(given, values, reach, context):
-            share = Deadline(context.deadline.remaining() * (1.0 if last else 0.7), context.deadline)
-            outcome = _alternate(start, design, events, solve, replace(context, deadline=share), pooled)
-            if best is None or _explained(outcome) > _explained(best) + 1:
-                best = outcome
-            if all(each.status == Status.SOLVED for each in best.results) or (
-                2 * _explained(best) > np.isfinite(values[..., 0]).sum()
-            ):
-                break
-    assert best is not None
-    return best
-
-
-def _explained(outcome: _Outcome) -> float:
-    return sum(float((each.assignment >= 0).sum(axis=0) @ each.probability) for each in outcome.results)
-
-
-def _reach(views: Views, values: Floats) -> float:
-    """About how far the values lie from their middle, or from where the views would put it."""
-    rows = np.flatnonzero(np.isfinite(values).any(axis=(0, 2, 3)))
-    high, low = np.nanmax(values[:, rows], axis=(0, 2)), np.nanmin(values[:, rows], axis=(0, 2))
-    sizes = [np.median(high - low) / 2]
-    if views.coverage.field is not None:
-        sizes.append(np.median(np.nan_to_num(np.diff(views.coverage.field, axis=0), posinf=0)) / 2)
-    if views.linear:
-        middles = ((high + low) / 2 - views.predict(np.zeros((1, views.shape[2])))[rows, 0]).ravel()
-        directions = np.concatenate(views.numbers.floats[rows])
-        misfit = middles - directions @ np.linalg.lstsq(directions, middles)[0]
-        sizes.append(np.abs(misfit).max() * (1 if isinstance(views, TiltSeries) else 2))
-    return float(max(sizes)) or 1.0
-
-
-def _starts(given: Geometry, values: Floats, reach: float, context: Context) -> Iterator[tuple[Start, bool]]:
-    """Starts, the likeliest first, each with whether it is the last."""
-    (_, r, d), views = given.views.shape, given.views
-    if not {"offsets", "shift", "pose"} & set(given.parts) or views.coverage.period is not None:
-        yield Start(given), True
-        return
-    few = d <= _MOST_VOTING * r
-    centred = centre_rows(given, values)
-    if centred:
-        yield centred, not few
-    found = None
-    with suppress(TimeUpError):
-        if isinstance(views, TiltSeries) and len(values) == 1:
-            found = align_images(given, values[0], reach, context)
-        elif few:
-            found = vote_views(given, values, context)
-    if found:
-        yield found, isinstance(views, TiltSeries)
-    if not (found and isinstance(views, TiltSeries)) and (few or not centred):
-        yield Start(given), True
-
-
-def _alternate(
-    start: Start, design: Design, events: Sequence[Problem], solve: Solve, context: Context, pooled: bool
-) -> _Outcome:
-    geometry, outcome, context = start.geometry, None, replace(context, start=start.points)
-    # Offsets can put the whole scene outside the bounds, until its points show how to shift it back.
-    adrift = design.bounds is not None and design.views.linear and design.views.coverage.period is None
-    for _ in range(_MOST_ROUNDS):
-        doubt = Doubt(geometry, events[0].recorded.noise)
-        bounds, charge = None if adrift else design.bounds, None if pooled else doubt
-        trial = replace(design, views=geometry.views, bounds=bounds, doubt=charge, _derived={})
-        results = solve(trial, start.unplaced or (), context)
-        timed_out = all(result.timed_out for result in results)
-        if timed_out and outcome is not None:
-            return outcome._replace(results=[replace(each, timed_out=True) for each in outcome.results])
-        outcome = _Outcome(results, doubt, *_matches(trial, events, results, start.unplaced is not None))
-        links = joined(event.links for event in outcome.matched)
-        if timed_out or not len(links.points):
-            break
-        fit = adjust(geometry, links)
-        if fit.change < _STAYS_PUT and not adrift:
-            break
-        geometry, adrift, points = fit.geometry, False, fit.links.points
-        if design.bounds is not None:
-            geometry, points = within(geometry, points, design.bounds)
-        if start.points is not None or (not pooled and events[0].complete):
-            context = replace(context, start=points)  # Such points may take long to find afresh.
-    assert outcome is not None
-    return outcome
-
-
-def _matches(
-    design: Design, events: Sequence[Problem], results: list[Result], tested: bool
-) -> tuple[list[Matched], list[int]]:
-    """The links of the likely points, and the views that have too few for them to be more than chance."""
-    each = []
-    for event, result in zip(events, results, strict=True):
-        likely, values = result.probability > 0.5, event.recorded.numbers.floats
-        noise = event.recorded.noise if design.noise is None else design.noise[:, None]
-        each.append(link(result.points[likely], result.assignment[:, likely], values, noise))
-    every, offered = joined(each), np.sum([event.counts for event in events], axis=0)
-    expected = np.minimum(design.views.visible(every.points).sum(axis=1), offered)
-    unplaced = every.seen.sum(axis=1) < np.maximum(FEWEST_LINKS, 0 if tested else _UNMATCHED * expected)
-    matched = []
-    for event, links in zip(events, each, strict=True):
-        links.weights[unplaced] = 0.0
-        matched.append(Matched(links.take(links.seen.sum(axis=0) * design.r > design.d), event.counts))
-    return matched, np.flatnonzero(unplaced).tolist() if not unplaced.all() else []
-
-
-def _name_unplaced(outcome: _Outcome, views: Views) -> str:
+def _name_unplaced(outcome: Outcome, views: Views) -> str:
     if not outcome.unplaced:
         return ""
     several, listed = len(outcome.unplaced) > 1, ", ".join(map(str, outcome.unplaced))
@@ -252,7 +131,7 @@ def _name_unplaced(outcome: _Outcome, views: Views) -> str:
     return f"View{'s' * several} {listed} could not be {verb}: too few values there match any point."
 
 
-def _account(outcome: _Outcome) -> str:
+def _account(outcome: Outcome) -> str:
     """What the values determine of each part."""
     if not len(outcome.matched[0].links.points) or outcome.doubt.latest is None:
         return "The geometry could not be determined."

@@ -135,6 +135,8 @@ class Doubt:
             levels = np.ones((design.n, design.r)) if design.noise is None else design.noise
             weights = (evidence.assignment.T >= 0)[:, :, None] / levels[:, None]
         if found.left < 0.5 or (found.saturated and found.log_odds < 0):
+            if 2 * np.count_nonzero(evidence.assignment >= 0) < np.isfinite(values[..., 0]).sum():
+                return replace(evidence, log_odds=np.full(len(values), -np.inf))
             return replace(evidence, veto=dict.fromkeys(range(len(values)), _NO_SPARE))
         centred = evidence.centred and len(evidence.points) > 1 and self.learnt is None
         counted = found.determined.get("offsets", (0, 0))[0] if centred else 0

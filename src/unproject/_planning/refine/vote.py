@@ -23,14 +23,18 @@ from unproject._planning.refine.geometry import Geometry, Links, Start
 
 _GATE = 3.0
 """Standard deviations of the prior within which a view is looked for."""
-_MOST_CANDIDATES, _MOST_VOTES, _MOST_PAIRS, _MOST_WORK = 60_000, 300_000, 2e7, 6e7
+_MOST_HELD, _MOST_VOTES, _MOST_PAIRS, _MOST_WORK = 2_000_000, 300_000, 2e7, 6e7
 _MOST_TRIALS, _MOST_SLOPES = 5000, 5
+_ADJUSTED = 8
+"""These first views are adjusted together. They fix the points well enough for the rest."""
 _FIRST_VALUES = 1500
 """Values of the first view that are followed. They outvote the wrong pairs at 5,000 points an image."""
-_BEYOND_CHANCE = 7.0
+_BEYOND_CHANCE = 3.0
+"""Log odds. A false peak costs only time, since the verdict is reached without it."""
 _FINEST, _EMPTY = 1e-7, 0.003
 _FIRST_VIEWS = 2
 """Views tried as the first, and as the next to each, in case one sees nothing that the others do."""
+_GOLDEN = (5**0.5 - 1) / 2
 _NARROWER = 0.25
 """In a crowded image only a smaller error stands out, so that is looked for if the full one shows nothing."""
 
@@ -69,7 +73,10 @@ def centre_rows(geometry: Geometry, values: Floats) -> Start | None:
 def vote_views(geometry: Geometry, values: Floats, context: Context) -> Start | None:
     """None if no view could be placed."""
     central, rectified = replace(geometry, views=geometry.views.central()), _rectified(geometry.views, values)
-    order = np.argsort(-np.isfinite(values[..., 0]).sum(axis=(0, 2)), kind="stable").tolist()
+    counts = np.isfinite(values[..., 0]).sum(axis=(0, 2))
+    # Neighbours in a long list of views are often too much alike to test each other.
+    spread = np.arange(len(counts)) * _GOLDEN % 1 * (geometry.views.shape[1] == 1)
+    order = np.lexsort((spread, counts < np.median(counts) / 2)).tolist()
     for first in range(min(_FIRST_VIEWS, len(order) - 1)):
         found = _grow(central, rectified, order[first:] + order[:first], context)
         if found is not None:
@@ -108,7 +115,7 @@ def _grow(geometry: Geometry, values: Floats, order: list[int], context: Context
             # Once wrong candidates have been weeded out, a point need not be in every view to vote.
             tested = (len(placed) - 1) * r >= d
             candidates = _merged(candidates, grown) if fixed and tested else grown[1]
-            if fixed:
+            if fixed and len(placed) <= _ADJUSTED:
                 geometry = adjust(geometry, _links(geometry.views, candidates), 6).geometry
         else:
             waiting.append(view)
@@ -171,7 +178,7 @@ def _triangulate(views: Views, values: Floats) -> Floats:
 def _every_pair(candidates: _Candidates, values: Floats, view: int) -> _Candidates:
     """Each candidate with each value of its event, for a view that the others say nothing about."""
     pairs = np.cumsum(np.isfinite(values[:, :, 0]).sum(axis=1)[candidates.event])
-    candidates = candidates.take(pairs <= _MOST_CANDIDATES)
+    candidates = candidates.take(pairs * len(candidates.values) <= _MOST_HELD)
     which, place = np.nonzero(np.isfinite(values[candidates.event, :, 0]))
     grown = candidates.take(which)
     grown.values[view] = values[grown.event, place]
