@@ -93,6 +93,15 @@ def test_knocked_cameras_match_as_true_ones_do(distortion):
     assert np.abs(result.views.project(case.points) - given.project(case.points)).max() < 12
 
 
+@pytest.mark.parametrize("refine", [False, True])
+def test_a_blocked_camera_leaves_the_others_to_it(refine):
+    case = particles(rig(), 100, np.random.default_rng(2))
+    case.values[1], case.labels[1] = np.empty((0, 2)), np.empty(0, int)
+    result = refined(rig(), case.values, refine)
+    assert score(result, case, 3).lost <= 1
+    assert ("View 1 could not be placed" in result.message) == refine
+
+
 def test_a_batch_of_small_frames_calibrates_its_cameras():
     rng, cameras = np.random.default_rng(1), rig()
     frames = [particles(cameras, 10, rng) for _ in range(40)]

@@ -23,6 +23,8 @@ _BEAM_BUDGET = 3_000_000
 _CHEAP_TRACKS = 1500
 _UNCHECKED_PER_VALUE, _LEAST_UNCHECKED = 5, 400
 """With more tracks that have no view to spare than this, none of them could be likely."""
+_FEW = 4
+"""Views of a small event differ by this many values by chance."""
 _LEAST_SCORE = -30.0
 _WEAK_TRIED = 8
 """Weak tracks that each round lets compete for values with the points of a crowded event."""
@@ -38,7 +40,10 @@ class Listing:
     """
 
     def __init__(self, pack: Pack) -> None:
-        self.pack, self.misses = pack, np.zeros(pack.size, np.intp)
+        # A view that is blocked misses most points, and the rates cannot be learnt from tracks through it.
+        typical = np.sort(pack.counts, axis=1)[:, pack.geometry.n // 2, None]
+        blocked = np.count_nonzero(2 * pack.counts + _FEW < typical, axis=1)
+        self.pack, self.misses = pack, np.minimum(blocked, max(pack.geometry.n - pack.geometry.fixing - 1, 0))
         self.searching, self.thorough = pack.totals > 0, np.ones(pack.size, bool)
         self.unlisted: Bools = np.zeros(pack.size, bool)
         """The events whose free values may hold points that were not looked for."""
