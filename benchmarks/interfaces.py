@@ -1,6 +1,6 @@
 """What the command adds to the function: start-up, compiling, reading files, and streaming a batch."""
 
-import filecmp
+import hashlib
 import os
 import statistics
 import subprocess
@@ -67,7 +67,7 @@ def start_up(rng, folder, quick):
     medians = list(map(statistics.median, zip(*rounds[1:], strict=True)))
     for (name, line), median in zip(lines.items(), medians, strict=True):
         first = ""
-        if "recover" in line and not quick:
+        if "d=10, k=3" in name and not quick:
             first = duration(launch(line, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=folder)))
         table.rows.append([name, duration(median), f"{median / medians[0]:.2f}x", first])
     return table
@@ -150,38 +150,34 @@ def open_rows(path):
 
 
 def batch(rng, folder, quick):
-    count = 20_000 if quick else 1_000_000
-    hits = write_events(rng, folder, count)
+    count = 20_000 if quick else 200_000
     table = Table(
         "A batch from file to file",
-        f"{count:,} events of 5 hits on three strip planes, noise given, from a CSV of "
-        f"{(folder / 'events.csv').stat().st_size / 1e6:.0f} MB to a CSV. Memory is summed over processes.",
-        [
-            "--jobs",
-            "Time",
-            "An event",
-            "Speed-up",
-            "Peak memory",
-            "Hits within 0.5 mm",
-            "Same file as one job",
-        ],
+        "Events of 5 hits on three strip planes, noise given, from CSV to CSV. Times include start-up, and "
+        "memory is summed over processes.",
+        ["Events", "Options", "Time", "An event", "Peak memory", "Hits within 0.5 mm", "Same as one job"],
     )
-    options = ["--noise", str(PLANE_NOISE), "--bounds", "-50", "50"]
-    (warm := folder / "warm").mkdir()
-    write_events(rng, warm, 2000)
-    watch([*COMMAND, "recover", warm / "planes.csv", warm / "events.csv", *options, "-o", warm / "out.csv"])
-    alone = None
-    for jobs in (1, 2):
-        output = folder / f"hits{jobs}.csv"
-        line = [*COMMAND, "recover", folder / "planes.csv", folder / "events.csv", *options]
-        seconds, peak = watch([*line, "--jobs", str(jobs), "-o", output])
-        alone = alone or seconds
-        same = "yes" if filecmp.cmp(output, folder / "hits1.csv", shallow=False) else "no"
-        figures = [
-            duration(seconds),
-            f"{seconds / count * 1e6:.0f} µs",
-            f"{alone / seconds:.2f}x",
-            f"{peak / 1e6:.0f} MB",
-        ]
-        table.rows.append([jobs, *figures, f"{share_found(output, hits):.2%}", same])
+    line = [*COMMAND, "recover", folder / "planes.csv", folder / "events.csv", "-o", folder / "hits.csv"]
+    line += ["--noise", str(PLANE_NOISE), "--bounds", "-50", "50"]
+    write_events(rng, folder, 2000)
+    watch(line)  # Compiles the kernels.
+    cases = [(count, 1, False), (count, 2, False), (count, 2, True), (5 * count, 2, True)]
+    hits, alone = (), None
+    for size, jobs, matches in cases[: 3 if quick else None]:
+        hits = hits if len(hits) == size else write_events(rng, folder, size)
+        seconds, peak = watch([*line, "--jobs", str(jobs), *["--matches", folder / "rows.csv"] * matches])
+        with open(folder / "hits.csv", "rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+        alone = alone or digest
+        table.rows.append(
+            [
+                f"{size:,}",
+                f"`--jobs {jobs}{' --matches' * matches}`",
+                duration(seconds),
+                f"{seconds / size * 1e6:.0f} µs",
+                f"{peak / 1e6:.0f} MB",
+                f"{share_found(folder / 'hits.csv', hits):.2%}",
+                ("yes" if digest == alone else "no") if size == count else "",
+            ]
+        )
     return table

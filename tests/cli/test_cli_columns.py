@@ -44,6 +44,13 @@ def test_a_column_beside_the_coordinates_is_refused_until_it_is_settled(run, nam
     assert f"column '{extra}' is not used" in done.err
 
 
+def test_row_numbers_without_a_header_are_refused_until_they_are_settled(run):
+    np.savetxt("w.txt", np.column_stack([range(6), W]))
+    np.savetxt("y.txt", W @ POINTS.T)
+    assert "column 1 counts the rows" in run("recover w.txt y.txt").err
+    assert np.allclose(run("recover w.txt y.txt --columns column2 column3").numbers, POINTS)
+
+
 def test_a_column_beside_rows_of_values_is_refused(run):
     np.savetxt("w.txt", W)
     pd.DataFrame(W @ POINTS.T, columns=["y1", "y2", "y3"]).assign(angle=ANGLES).to_csv("y.csv", index=False)

@@ -106,7 +106,8 @@ def number_columns(
     table: Table, options: TableOptions, reserved: Collection[int] = (), *, ordered: bool = True
 ) -> list[int]:
     """The columns of coordinates or, if their order means nothing, of values. The others are noted."""
-    if not (columns := chosen_columns(table, options, reserved)):
+    # Names like column2 are meant for coordinates, and would fit a table of values by accident.
+    if not (columns := chosen_columns(table, options, reserved) if ordered or table.layout.names else []):
         columns = plain_columns(table, reserved)
         _check_alike(table, columns, "coordinate" if ordered else "value")
         columns = in_named_order(table, columns, options) if ordered else columns
@@ -179,7 +180,8 @@ def _stands_out(table: Table, column: int, columns: Sequence[int]) -> bool:
     squares = table.floats[:_SAMPLE, columns] ** 2
     whole, own = squares.sum(axis=1), squares[:, columns.index(column)]
     spoils = np.allclose(whole - own, 1, atol=0.01) and not np.allclose(whole, 1, atol=1e-9, rtol=0)
-    return bool(np.allclose(steps, steps[0], atol=0) or spoils)
+    # Three weights such as 1, 0, -1 are evenly stepped by chance.
+    return bool(spoils or (np.allclose(steps, steps[0], atol=0) and (len(table) > 3 or own.max() > 1)))
 
 
 def _is_empty(table: Table, column: int) -> bool:

@@ -15,7 +15,7 @@ from unproject._model.problem import make_problem
 from unproject._model.views.base import Views
 from unproject.io._arrays import ARCHIVES, read_archive, read_npy
 from unproject.io._cameras import VIEW_FILES, read_view_file
-from unproject.io._cells import listed
+from unproject.io._cells import bare_name, listed
 from unproject.io._columns import filled, find_all, is_index, number_columns, starts_with_column_numbers
 from unproject.io._directions import DIRECTION_KEYS, Directions, directions_in, shape_of
 from unproject.io._events import Events
@@ -65,13 +65,15 @@ def read_measurements(
     values = _open(second, name, options, by_name=first == second)
     views = views.read() if isinstance(views, TableFile) else views
     file = values if isinstance(values, TableFile) else None
-    batch = file is not None and bool(event_columns(values := next(file.blocks()), options))
+    batch = False
+    if file is not None and (options.event or "event" in map(bare_name, file.layout.names)):
+        batch = bool(event_columns(values := next(file.blocks()), options))
     if file is None and (options.event or options.attributes):
         raise InputError(f"--event and --attributes name columns, and {second} is not a table")
     if file is not None and not batch:
         values = file.read()
     if not batch and not isinstance(views, Directions):
-        views, values = _without_counters(views, values, options.notes)
+        views, values = _without_counters(views, values, options)
     directions = _directions(views, options)
     if file is None:
         flat = name in _ONE_EACH and len(shape_of(values)) == 2 and 1 in shape_of(values)
@@ -127,9 +129,9 @@ def read_alone(path: str, name: str, options: TableOptions) -> Any:
     return _without_first_row(table, options.notes) if wide and starts_with_column_numbers(table) else table
 
 
-def _without_counters(directions: Any, values: Any, notes: list[str]) -> tuple[Any, Any]:
+def _without_counters(directions: Any, values: Any, options: TableOptions) -> tuple[Any, Any]:
     """Drop the 0, 1, 2... that pandas writes as a header or an index, where the two files bear that out."""
-    pair = [directions, values]
+    pair, notes = [directions, values], options.notes
     if any(isinstance(part, Table) and part.find("view") is not None for part in pair):
         return directions, values
     numbered = [isinstance(part, Table) and starts_with_column_numbers(part) for part in pair]
@@ -142,10 +144,14 @@ def _without_counters(directions: Any, values: Any, notes: list[str]) -> tuple[A
             break
     indexed = [isinstance(part, Table) and _has_bare_index(part) for part in pair]
     named = isinstance(pair[1], Table) and is_index(pair[1], 0)
-    if indexed[0] and not (indexed[1] or named):
-        notes.append(f"{pair[0].source}: column 1 counts the rows, and is taken as a coordinate")
-    elif any(indexed):
-        pair = [_without_index(part) if cut else part for part, cut in zip(pair, indexed, strict=True)]
+    if indexed[0] and find_all(pair[0], options.columns):
+        indexed[0] = False
+    elif indexed[0] and not (indexed[1] or named):
+        raise InputError(
+            f"{pair[0].source}: column 1 counts the rows, and may not be a coordinate; "
+            "name those that are, as in --columns column2 column3"
+        )
+    pair = [_without_index(part) if cut else part for part, cut in zip(pair, indexed, strict=True)]
     return pair[0], pair[1]
 
 
@@ -187,7 +193,10 @@ def _from_table(
         if names is None:  # Numbered from 1 by mistake, every view would be taken for the next.
             columns.check_views(table)
         return Measurements(
-            directions, Events.survey(file.with_text(columns.suspects), columns), file, columns
+            directions,
+            Events.survey(file.with_text([*columns.event, *columns.suspects]), columns),
+            file,
+            columns,
         )
     if not columns.values:
         raise InputError(f"{table.source} has no column of numbers")

@@ -94,7 +94,7 @@ class ValueColumns:
         """Whether a column cuts events into stretches of rows that each hold several points in most views."""
         assert self.view is not None
         view, n = number_labels(table.texts[self.view], self.views)[1] % len(self.views), len(self.views)
-        event = _numbered([number_labels(table.texts[key])[1] for key in self.event] or [0 * view])
+        event = _numbered([_codes(table, key) for key in self.event] or [0 * view])
         group = _numbered([event, _codes(table, column)])
         cut = np.bincount(event[np.unique(group, return_index=True)[1]])[event] > 1
         pairs = np.unique(group * n + view)
