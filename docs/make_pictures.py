@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 import unproject
 from unproject.plot import blank_figure, save_picture
+from unproject.plot.tracks import plot_tracks
 
 IMAGES = Path(__file__).parent / "images"
 POINTS = np.array([[0.52, -0.42], [-0.24, 0.67], [-0.46, -0.55], [0.27, 0.68]])
@@ -66,7 +67,57 @@ def draw_phase():
     return unproject.recover_phase(directions, magnitudes).plot(blank_figure())
 
 
+def draw_cameras():
+    """The rig of the page on cameras, looking at points on a knot."""
+    matrix, turns = (
+        [[1400, 0, 640], [0, 1400, 512], [0, 0, 1]],
+        [[0.3, 0.5, 0], [0.3, -0.5, 0], [-0.3, 0.5, 0], [-0.3, -0.5, 0]],
+    )
+    cameras = unproject.Cameras(
+        [matrix] * 4, turns, [[0, 0, 5]] * 4, [[-0.2, 0.05, 0, 0]] * 4, size=(1280, 1024)
+    )
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 2 * np.pi, 400)
+    knot = np.column_stack(
+        [np.sin(t) + 2 * np.sin(2 * t), np.cos(t) - 2 * np.cos(2 * t), -1.5 * np.sin(3 * t)]
+    )
+    points = 0.4 * knot + rng.normal(0, 0.04, knot.shape)
+    scene = unproject.simulate(3, 400, 4, design=cameras, points=points, noise=0.2, missing=0.05, clutter=0.1)
+    result = unproject.recover(cameras, scene.values, strict=False)
+    found, figure = result.points[result.reliable], Figure(figsize=(11, 4.6), layout="constrained")
+    grid = figure.add_gridspec(2, 3, width_ratios=[1, 1, 2.1])
+    for i, pixels in enumerate(scene.values):
+        axes = figure.add_subplot(
+            grid[divmod(i, 2)], xlim=(0, 1280), ylim=(1024, 0), xticks=[], yticks=[], aspect=1
+        )
+        axes.plot(*pixels.T, ".", color="0.15", ms=2)
+        axes.set_title(f"Camera {'ABCD'[i]}: {len(pixels)} detections", fontsize=10)
+    axes = figure.add_subplot(grid[:, 2], projection="3d", xlabel="x", ylabel="y", zlabel="z")
+    axes.scatter(*found.T, c=found[:, 2], s=9)
+    axes.set(
+        title=f"{len(found)} reliable points",
+        aspect="equal",
+        xticks=[-1, 0, 1],
+        yticks=[-1, 0, 1],
+        zticks=[-0.5, 0.5],
+    )
+    axes.view_init(45, -70)
+    return figure
+
+
+def draw_tracks():
+    """The example of the page on tilt series."""
+    angles, rng = np.arange(-60, 61, 3), np.random.default_rng(0)
+    series = unproject.TiltSeries(angles, axis=88, size=(1024, 1024))
+    beads = unproject.simulate(3, 25, len(angles), design=series, noise=0.4, missing=0.15, clutter=0.5)
+    picks = [image + rng.uniform(-40, 40, 2) for image in beads.values]
+    nominal = unproject.TiltSeries(angles, axis=85, size=(1024, 1024))
+    return plot_tracks(unproject.recover(nominal, picks, refine=True, strict=False), blank_figure())
+
+
 if __name__ == "__main__":
     save_picture(draw_problem(), str(IMAGES / "problem.png"))
     save_picture(draw_result(), str(IMAGES / "result.png"))
     save_picture(draw_phase(), str(IMAGES / "phase.png"))
+    save_picture(draw_cameras(), str(IMAGES / "cameras.png"))
+    save_picture(draw_tracks(), str(IMAGES / "tracks.png"))
