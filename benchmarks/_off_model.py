@@ -244,7 +244,14 @@ def near_threshold(rng):
     """On the model, with about as many rows as it takes to tell the points from chance."""
     d, k, noise = rng.choice([3, 5, 8, 12]), rng.choice([2, 2, 3, 4, 6]), 10 ** rng.uniform(-2.5, -0.4)
     gain = max((k - 1) * -np.log(noise) - np.log(np.arange(1, k + 1)).sum(), 0.15 * (k - 1))
-    n = int(np.clip((d * (k - 1) * (1 - np.log(noise)) + rng.uniform(0, 25)) / gain, d + 3, 40 * d))
+    n = int(
+        np.clip(
+            (d * (k - 1) * (1 - np.log(noise)) + rng.uniform(-0.5, 0.1) * d * k + rng.uniform(-10, 15))
+            / gain,
+            d + 3,
+            40 * d,
+        )
+    )
     directions, points, values = _scene(rng, d, k, n)
     values, centred = _noisy(rng, values, noise), rng.random() < 0.3
     values, points = values - centred * values.mean(axis=1)[:, None], points - centred * points.mean(axis=0)

@@ -17,7 +17,7 @@ from unproject._numerics.blas import serial_blas
 from unproject._numerics.matrix_free import make_system
 from unproject._result.fields import Attempt
 from unproject._result.result import Result, no_points
-from unproject._rows.faults import HARMLESS
+from unproject._rows.law import HARMLESS
 from unproject._rows.magnitudes import Findings, as_evidence, refit_squares, search
 from unproject._verdict.conclusion import conclude
 

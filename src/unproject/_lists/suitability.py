@@ -31,9 +31,15 @@ def suits(problem: Problem) -> bool:
 def suit(design: Design, values: Floats, complete: Bools, own_noise: bool, attributes: bool) -> Bools:
     """`suits` for events of shape (events, n, m, r), of which some have exactly k values in each view."""
     views = design.views
-    if design.r > 1 or not views.linear or views.coverage.period is not None or own_noise:
+    if design.r > 1 or not views.linear or views.coverage.period is not None:
         return np.ones(len(values), bool)
-    if design.d > _MOST_DIMENSIONS or attributes or not views.coverage.whole or not complete.any():
+    if (
+        design.d > _MOST_DIMENSIONS
+        or own_noise
+        or attributes
+        or not views.coverage.whole
+        or not complete.any()
+    ):
         return np.full(len(values), design.d <= _MOST_DIMENSIONS)
     return ~complete | _ghosts_are_the_risk(
         design, values[..., 0] - (0 if views.shifts is None else views.shifts.floats)

@@ -4,13 +4,25 @@ Our own threads then never compete with it, and sums keep one order, so answers 
 """
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 import scipy.linalg  # noqa: F401  SciPy brings its own BLAS, which must be loaded to be found.
 from threadpoolctl import ThreadpoolController
+
+from unproject._model.context import Deadline, TimeUpError
+
+_BRIEF = 5e9
+"""Operations that take a fraction of a second anywhere."""
+_GRACE = 0.5
+"""Seconds."""
+_EFFICIENCY = 0.6
+"""Of a factorisation, against a product of matrices."""
+_PROBE = 400
 
 _lock = threading.Lock()
 _holders: list[Any] = []
@@ -19,6 +31,25 @@ _holders: list[Any] = []
 @cache
 def _controller() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _operations_a_second() -> float:
+    square, times = np.ones((_PROBE, _PROBE)), []
+    for _ in range(3):
+        began = time.perf_counter()
+        square @ square
+        times.append(time.perf_counter() - began)
+    return 2 * _PROBE**3 / min(times)
+
+
+def afford(deadline: Deadline, operations: float) -> None:
+    """Give up now on linear algebra, which cannot be interrupted, if it would run well past the deadline."""
+    if (
+        operations > _BRIEF
+        and operations / (_EFFICIENCY * _operations_a_second()) > deadline.remaining() + _GRACE
+    ):
+        raise TimeUpError
 
 
 @contextmanager

@@ -36,6 +36,11 @@ class LeastSquares:
     def squared_lengths(self) -> Floats:
         return np.asarray(np.einsum("ij,ij->i", self.matrix, self.matrix))
 
+    @cached_property
+    def strengths(self) -> Floats:
+        """The squared singular values."""
+        return np.asarray(scipy.linalg.svdvals(self.inverse) ** -2)
+
     def solve(self, targets: Floats) -> Floats:
         """The best x in `matrix @ x = targets`, for each column of targets."""
         return self.inverse @ (self.basis.T @ targets)

@@ -17,6 +17,7 @@ from unproject._model.evidence import Candidate, Evidence
 from unproject._model.likelihood import SOLVED, same_point_radius
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats
+from unproject._numerics.chance import ODDS
 from unproject._numerics.matching import find_twins
 from unproject._numerics.scaling import scalings
 from unproject._rows import rivals
@@ -25,16 +26,16 @@ from unproject._rows.frame import make_frames
 from unproject._rows.odds import DECISIVE
 from unproject._rows.reading import Reading, read_plain
 from unproject._rows.seams import is_local
-from unproject._rows.unfound import Appraisal, appraise
+from unproject._rows.unfound import COVERED, MISSED_BY_A_START, Appraisal, appraise
 
 _MOST_HANDOVERS = 30
 _CLEARLY_BETTER = 1.0
 """The lead in log-likelihood at which a rival takes over. Below it two readings could hand over for ever."""
-_MISSED_BY_A_START = 0.1
-"""The chance that one more independent start would reach the same wrong reading, and not a better one."""
 _TWINS = 1e-5
 """The prior odds of points so symmetric that others have the same projections."""
 _ENOUGH_STARTS = 4
+"""That agree, if nothing is off the model. Otherwise it takes half as many again."""
+_NEARLY_ALL = 0.8
 _MOST_ALTERNATIVES = 8
 
 
@@ -52,7 +53,7 @@ class Posterior:
     def doubtful(self) -> bool:
         """Whether the best reading is off the plain model, and has yet to see a real search."""
         return (
-            self.best.level.excess or self.best.seen is not None or self.appraisal.strange.max() > 1 - SOLVED
+            self.best.level.excess or self.best.seen is not None or self.appraisal.unfound.max() > 1 - SOLVED
         )
 
 
@@ -176,7 +177,8 @@ def _weight(found: Posterior, rival: Reading) -> float:
 
     A far rival where chance promised none is probably a twin, by some symmetry of the points. Twins have the
     same projections, so a lead says only which of them fits the noise better. Its variance is at most the
-    squared distance between their fitted rows, and twice the freedom that they do not share.
+    squared distance between their fitted rows, and twice the freedom that they do not share. That is doubled
+    again, as the best reading is the one whose noise came out low.
     """
     best, appraisal = found.best, found.appraisal
     lead, fit = _lead(best, rival), best.frame.fit
@@ -184,8 +186,8 @@ def _weight(found: Posterior, rival: Reading) -> float:
     if alike and (moved := _lacks(best, rival).sum()) > 2:
         apart = np.sum((np.sort(best.fit.predicted) - np.sort(rival.fit.predicted)) ** 2)
         variance = min(apart / best.level.noise**2, 2 * moved * min(fit.rank, fit.spare)) + 1e-9
-        chance = math.exp(min(-appraisal.log_odds, DECISIVE)) + appraisal.total
-        lead = min(lead, float(lead**2 / (2 * variance) + math.log1p(chance / _TWINS)))
+        chance = math.exp(min(-appraisal.chance, DECISIVE)) + appraisal.unfound.sum()
+        lead = min(lead, float(lead**2 / (4 * variance) + math.log1p(chance / _TWINS)))
     return math.exp(min(-lead, DECISIVE))
 
 
@@ -194,25 +196,28 @@ def _is_better(reading: Reading, other: Reading) -> bool:
 
 
 def _admit(found: Posterior, other: Reading, origins: frozenset[Hashable] = frozenset()) -> Posterior:
-    """Count a reading as the best one again, or as a rival if it is new and has any weight."""
-    if not _lacks(found.best, other).any():
-        return found if origins <= found.origins else replace(found, origins=found.origins | origins)
-    if (
-        found.best.hopeless
-        or _weight(found, other) < math.exp(-DECISIVE)
-        or not found.appraisal.admits(other)
-    ):
+    """Count a reading as the best one again if it holds the same points, and as a rival if it differs."""
+    best = found.best
+    if not _lacks(best, other).any():
+        found = _reached(found, origins)
+        # A peak a few standard errors off is the same answer, but shows the errors to be too narrow.
+        if best.clean or (find_twins(best.points, best.tolerance / 2, other.points) >= 0).all():
+            return found
+    if best.hopeless or _weight(found, other) < math.exp(-DECISIVE) or _is_among(other.points, found):
         return found
-    return found if _is_among(other.points, found) else replace(found, rivals=(*found.rivals, other))
+    return replace(found, rivals=(*found.rivals, other)) if found.appraisal.admits(other) else found
+
+
+def _reached(found: Posterior, origins: frozenset[Hashable]) -> Posterior:
+    return found if origins <= found.origins else replace(found, origins=found.origins | origins)
 
 
 def _merge(found: Posterior, other: Posterior) -> Posterior:
-    if other.best is found.best:
-        found = (
-            found if other.origins <= found.origins else replace(found, origins=found.origins | other.origins)
-        )
-    else:
-        found = _admit(found, other.best, other.origins)
+    found = (
+        _reached(found, other.origins)
+        if other.best is found.best
+        else _admit(found, other.best, other.origins)
+    )
     for rival in other.rivals:
         found = found if rival in found.rivals else _admit(found, rival)
     return found
@@ -222,46 +227,52 @@ def _restated(problem: Problem, evidence: Evidence, found: Posterior) -> Evidenc
     return evidence if found is evidence.state else _evidence(problem, found)
 
 
-def _evidence(problem: Problem, found: Posterior) -> Evidence:
+def _share_out(found: Posterior, unsearched: float) -> tuple[Floats, float, Floats, tuple[Floats, ...]]:
+    """The odds against each point and against the whole set; the errors; and the weightiest rivals."""
     best, appraisal = found.best, found.appraisal
-    frame, k = best.frame, len(best.points)
-    # What is off the model may be the mark of a wrong reading, less so for each start that comes back to it.
-    unsearched = _MISSED_BY_A_START ** max(len(found.origins) - 1, 0)
-    against = appraisal.against + unsearched * appraisal.strange
-    total = appraisal.total + unsearched * float(appraisal.strange.sum())
+    against, stderr = appraisal.unchecked + unsearched * appraisal.unfound, appraisal.stderr.copy()
+    total, alternatives = float(against.sum()), []
     others = [(_weight(found, rival), rival.points) for rival in found.rivals]
     others += [swap for swap in appraisal.swaps if not _is_among(swap[1], found)]
-    for weight, points in others:
-        against, total = (
-            against + weight * (find_twins(best.points, best.tolerance, points) < 0),
-            total + weight,
-        )
-    heaviest = sorted(others, key=lambda other: -other[0])[:_MOST_ALTERNATIVES]
-    alternatives = tuple(points for weight, points in heaviest if weight > 1 - SOLVED)
+    for weight, points in sorted(others, key=lambda other: -other[0]):
+        twins = find_twins(best.points, best.tolerance, points)
+        if weight > math.exp(-ODDS) and not best.clean:
+            stderr = np.maximum(stderr, np.abs(points[twins] - best.points) * (twins >= 0)[:, None] / COVERED)
+        if (twins < 0).any():
+            against, total = against + weight * (twins < 0), total + weight
+            alternatives += [points] if weight > 1 - SOLVED else []
+    return against, total, stderr, tuple(alternatives[:_MOST_ALTERNATIVES])
 
-    weights, unexplained = frame.scaling.weights, _unexplained(problem, best)
-    misfit = best.misfit / weights[:, None] * appraisal.finer
+
+def _evidence(problem: Problem, found: Posterior) -> Evidence:
+    best, appraisal = found.best, found.appraisal
+    unsearched = MISSED_BY_A_START ** min(max(len(found.origins) - 1, 0), 2 * _ENOUGH_STARTS)
+    against, total, stderr, alternatives = _share_out(found, unsearched)
+    log_odds = appraisal.chance if best.hopeless else appraisal.log_odds(best.clean, unsearched)
+    weights, unexplained = best.frame.scaling.weights, _unexplained(problem, best)
+    misfit, lacking = best.misfit / weights[:, None] * appraisal.finer, _lacking(problem, best, unexplained)
     veto = appraisal.veto or (None if _is_inside(best) else "The points that fit lie outside the bounds.")
     known = best.level.dof > 0 or problem.design.stated_noise is not None
-    settled = len(found.origins) >= _ENOUGH_STARTS or ((best.clean or k == 1) and not found.doubtful)
+    noise = best.level.noise * appraisal.finer / (best.frame.stated_noise or 1)
+    needed = (
+        1.5 * _ENOUGH_STARTS if found.doubtful else 0 if best.clean or len(against) == 1 else _ENOUGH_STARTS
+    )
     return Evidence(
-        event=np.zeros(k, np.intp),
+        event=np.zeros(len(against), np.intp),
         points=appraisal.points,
-        stderr=appraisal.stderr if known else np.full_like(appraisal.stderr, np.inf),
+        stderr=stderr if known else np.full_like(stderr, np.inf),
         probability=1 / (1 + against),
         assignment=best.assignment.T,
         precise_points=appraisal.precise_points,
         misfit=(misfit if best.seen is None else np.where(best.seen, misfit, np.nan)).T[:, :, None],
         unexplained=unexplained[None],
-        certainty=np.array([1 / (1 + total + (lacking := _lacking(problem, best, unexplained)))]),
-        log_odds=np.array(
-            [-np.logaddexp(-appraisal.log_odds, math.log(unsearched * appraisal.suspect + 1e-300))]
-        ),
-        noise=np.array([best.level.noise * appraisal.finer / (frame.stated_noise or 1) if known else np.nan]),
+        certainty=np.array([1 / (1 + total + lacking)]),
+        log_odds=np.array([log_odds]),
+        noise=np.array([noise if known else np.nan]),
         noise_profile=1 / weights if problem.design.noise is None and np.ptp(weights) else None,
         residual=np.array([math.sqrt(np.vdot(misfit, misfit) / np.count_nonzero(best.assignment >= 0))]),
         lacking=np.array([lacking]),
-        exhausted=np.array([settled and appraisal.log_odds > 0 and not veto]),
+        exhausted=np.array([len(found.origins) >= needed and log_odds > 0 and not veto]),
         alternatives={0: alternatives} if alternatives else {},
         veto={0: veto} if veto else {},
         centred=True,
@@ -286,7 +297,5 @@ def _lacking(problem: Problem, reading: Reading, unexplained: Bools) -> float:
     """The odds of a further point. It would leave a value over in nearly every row, as strays seldom do."""
     if reading.seen is None or (problem.k_stated and len(reading.points) == problem.k):
         return 0.0
-    with_strays = np.count_nonzero(unexplained.any(axis=1))
-    return float(
-        with_strays > max(problem.design.d, problem.design.n * reading.seen.mean(axis=0).min() * 0.8)
-    )
+    least = problem.design.n * reading.seen.mean(axis=0).min()
+    return float(np.count_nonzero(unexplained.any(axis=1)) > max(problem.design.d, _NEARLY_ALL * least))

@@ -56,17 +56,26 @@ def _looks_faulty(plain: Reading) -> bool:
         return True
     if np.abs(plain.misfit).max() < HARMLESS * (frame.spread or frame.magnitude):
         return False
-    # Offsets of whole rows are part of the plain model.
-    squares = plain.fit.residual**2 if frame.k > 1 else plain.misfit**2
-    squares = (
-        squares / np.maximum(1 - frame.fit.leverage, 1 - MOST_LEVERAGE)[:, None] + plain.fit.doubt
-    ).ravel()
-    sizes = (plain.fit.predicted + (frame.directions @ frame.centroid)[:, None]).ravel()
-    # The tests of kurtosis and of a trend with the size, each a squared normal score if there is none.
-    excess, sizes = squares / squares.mean() - 1, np.abs(sizes) - np.abs(sizes).mean()
-    tails = max(float(excess @ excess) - 2 * len(excess), 0) ** 2 / (24 * len(excess))
-    trend = max(float(excess @ sizes), 0) ** 2 / (2 * float(sizes @ sizes) + 1e-300)
-    return max(tails, trend) * max(frame.k - 1, 1) / frame.k > 2 * PRICE
+    if plain.level.excess and frame.stated_noise:
+        return True
+    slack = np.maximum(1 - frame.fit.leverage, 1 - MOST_LEVERAGE)[:, None]
+    # Strays that raise the noise until labels blur hide among the labels, but not in the row means.
+    scores = [_kurtosis(frame.mean_misfit[:, None] ** 2 / slack) if frame.noise_dof else 0.0]
+    squares = plain.misfit**2 / slack
+    if frame.k > 1:
+        squares = plain.fit.residual**2 / slack + plain.fit.doubt
+        scores.append(_kurtosis(plain.labelled.residual**2 / slack) * (1 - 1 / frame.k))
+    sizes = np.abs(plain.fit.predicted + (frame.directions @ frame.centroid)[:, None])
+    sizes -= sizes.mean()
+    trend = max(float(np.vdot(squares / squares.mean(), sizes)), 0) ** 2 / (
+        2 * np.vdot(sizes, sizes) + 1e-300
+    )
+    return max(*scores, trend / 2) > PRICE
+
+
+def _kurtosis(squares: Floats) -> float:
+    """The square of a normal score, if the residuals are Gaussian."""
+    return max(float(np.mean(squares**2) / (np.mean(squares) ** 2 + 1e-300)) - 3, 0) ** 2 * squares.size / 24
 
 
 class _Fit:
@@ -217,9 +226,11 @@ def _unchecked(frame: Frame, seen: Bools) -> Floats:
 def read_faulty(
     problem: Problem, scaling: Scaling, points: Floats, plain: Reading | None, deadline: Deadline
 ) -> Reading | None:
-    """The reading nearest to rough points; None if they keep too few values."""
+    """The reading nearest to rough points; None if they keep too few values, or it is the plain one."""
     em = _Fit(problem, scaling, points, deadline)
-    return FaultyReading(problem, scaling, em, plain) if em.run() else None
+    if not em.run() or (plain is not None and em.widths is None and not em.gross and not em.law.departures):
+        return None
+    return FaultyReading(problem, scaling, em, plain)
 
 
 def read_faulty_instead(plain: Reading, points: Floats) -> Reading | None:

@@ -20,7 +20,7 @@ from unproject._model.evidence import Evidence
 from unproject._model.likelihood import MEDIAN_DEVIATION, SOLVED, same_point_radius
 from unproject._model.types import Bools, Floats
 from unproject._numerics.matrix_free import System, make_system, mixes_rows, unit_variances, unseen_signal
-from unproject._rows.faults import HARMLESS
+from unproject._rows.law import HARMLESS
 from unproject._rows.odds import DECISIVE
 
 _RELAXATION, _PULL = 0.5, 0.02

@@ -51,19 +51,32 @@ def log_odds(
         shares = np.maximum(fit.seen[rows][:, groups].sum(axis=2).T - 1, 0) / (size - 1)
     predicted = values - residual
     signal = (predicted**2).sum(axis=(1, 2)) / (d * (size - 1))
-    describing = d * (size - 1) / 2 * (np.log1p(signal) + 1) + (shares.sum(axis=1) - 1) * math.lgamma(
-        size + 1
-    )
+    describing = d * (size - 1) / 2 * (np.log1p(signal) + 1)
+    describing += (shares.sum(axis=1) - 1) * math.lgamma(size + 1)
     chance = _chance_fit((values**2).sum(axis=2), size - 1, frame.fit.squared_lengths[rows], shares)
     rest = (n - d) * (size - 1) * fit.sharpening - describing - chance - price
     # The given labelling alone is a lower bound, and often enough.
     likelihood = -(residual**2).sum(axis=(1, 2)) / 2
     unsure = np.flatnonzero(likelihood + rest < DECISIVE + d * (size - 1))
+    if len(unsure) and n == frame.n:
+        rest[unsure] += _plainness(frame, predicted[unsure], signal[unsure])
     if len(unsure) and noise.min() > CLEAN * frame.rounding:
         ascending = np.sort(values[unsure], axis=2).reshape(-1, size)
         weights = posterior(predicted[unsure].reshape(-1, size), ascending, 1.0).log_weight
         likelihood[unsure] = (weights.reshape(-1, n) * (shares[unsure] > 0)).sum(axis=1)
     return np.asarray(likelihood + rest)
+
+
+def _plainness(frame: Frame, predicted: Floats, signal: Floats) -> Floats:
+    """What is saved by describing the points as of one size in all coordinates, not all projections.
+
+    Chance fits lean on the directions that the rows see weakly, and so are larger than true points.
+    """
+    (_, _, size), d = predicted.shape, frame.fit.rank
+    variance = (frame.fit.solve(predicted) ** 2).sum(axis=(1, 2)) / (d * (size - 1))
+    saved = d * np.log1p(signal) - np.log1p(variance[:, None] * frame.fit.strengths).sum(axis=1)
+    # Square Gaussian directions save one nat a dimension. More is the mark of rows that repeat each other.
+    return np.asarray(np.clip(saved, 0, d) * (size - 1) / 2)
 
 
 def _centred(array: Floats) -> Floats:

@@ -21,7 +21,7 @@ from unproject._rows.odds import DECISIVE, Labelled, log_odds
 from unproject._rows.permutations import posterior
 from unproject._rows.polish import Polished, labels_are_sure, polish, settle
 
-HOPELESS = -ODDS
+HOPELESS = -10.0
 """A reading below these log odds is worth no polish, and no search for its rivals."""
 _SLACK = 1.3
 """By how much strays, or a polish, can change which of two readings leaves more noise."""
@@ -162,6 +162,6 @@ def read_plain(frame: Frame, points: Floats, deadline: Deadline, ceiling: float 
         return rough
     # Sorting understates the noise, so a fit that is hopeless at that level needs no polish.
     shape = replace(frame.shape, bits=math.log2(frame.spread / fit.noise))
-    if not ample and expected_evidence(shape) < HOPELESS:
+    if not ample and expected_evidence(shape) < -ODDS:
         return rough
     return Reading(frame, polish(frame, fit.predicted, fit.noise, deadline), deadline)

@@ -27,9 +27,18 @@ from unproject._rows.odds import DECISIVE, log_odds
 from unproject._rows.precision import Sharpened, disagrees, sharpen
 from unproject._rows.reading import Reading
 
-_ROUGHNESS = 1.0
-"""Log odds taken off for each unknown that labels leave in doubt. Just above chance the likelihood has many
-peaks that share some points. Set by the reliability table of the honesty benchmark."""
+MISSED_BY_A_START = 0.2
+"""The chance that one more independent start reaches the same wrong reading, and not a better one."""
+_TEMPERING, _ROUGHNESS, _BY_CHANCE = 0.25, 0.5, 0.37
+"""The expected weight of chance readings is mostly that of rare ones, so under noise their real weight is
+a power of it, times a factor. Each unknown that labels leave in doubt adds peaks that share points. Fitted
+to the outcomes of near-threshold problems, as are the next two."""
+_NO_POINTS, _NO_POINTS_TEMPERING = 0.02, 0.4
+"""The same for values with no points behind them. No agreement between starts speaks against that."""
+_REGROUPED = 0.05
+"""The share of a group's expected relabellings that the search for rivals misses."""
+_EXACT_MARGIN = math.log(10)
+"""On clean data a wrong answer is never excusable, and more digits or rows are cheap."""
 _UNEXPLAINED_POINT = 1e-4
 """The significance at which a point that fits worse than the rest is as likely false as merely noisier."""
 _TELLING = 0.1
@@ -38,6 +47,8 @@ _BLURRED = 4.0
 """Points whose projections differ by less than this many noise levels may be one repeated point."""
 _ESTABLISHED = 0.2
 """Such a pair still has a position if its blur is below this share of the spread of all points."""
+COVERED = 3.0
+"""Errors are widened until another peak of the same answer lies within this many."""
 _BARELY = 1e-3
 """A move below this share of the points' spread widens the standard errors and casts no doubt."""
 _ALL_PAIRS = 8
@@ -55,15 +66,15 @@ class Appraisal:
     stderr: Floats
     rows: Ints
     """Those that count as evidence."""
-    against: Floats
-    """For each point, the odds of the unfound readings that relabel it with its neighbours."""
-    strange: Floats
-    """For each point, the odds that it is false because it fits worse than the rest."""
-    total: float = 0.0
-    """The odds of all those readings together."""
+    unchecked: Floats
+    """For each point, the odds that the rows leave it open, however long the search."""
+    unfound: Floats
+    """For each point, the odds of the readings without it that more starts could find."""
+    chance: float = -math.inf
+    """The log odds against all the readings that fit by chance, as expected before any search."""
+    roughness: float = 0.0
     suspect: float = 0.0
     """The odds that a better reading exists, because the whole fits worse than it should."""
-    log_odds: float = -math.inf
     swaps: list[tuple[float, Floats]] = field(default_factory=list)
     """The odds and the points of rivals that differ in one row."""
     listing: Floats | None = None
@@ -74,6 +85,17 @@ class Appraisal:
     """The factor by which exact arithmetic shows the residuals to be smaller than float64 can."""
     precise_points: Objects | None = None
     veto: str | None = None
+
+    def log_odds(self, clean: bool, unsearched: float) -> float:
+        """Against all the readings not found, of which independent starts have left a share `unsearched`."""
+        if clean:
+            return self.chance - _EXACT_MARGIN
+        odds = [
+            math.log(unsearched * _BY_CHANCE) - _TEMPERING * (self.chance - self.roughness),
+            math.log(unsearched * self.suspect + 1e-300),
+            math.log(_NO_POINTS) - _NO_POINTS_TEMPERING * self.chance,
+        ]
+        return -float(np.logaddexp.reduce(odds))
 
     def admits(self, rival: Reading) -> bool:
         """Whether a rival that ties in float64 still does to all the digits given."""
@@ -88,32 +110,25 @@ class Appraisal:
 
 def appraise(reading: Reading, candidate: Candidate) -> Appraisal:
     frame, k = reading.frame, reading.frame.k
-    found = Appraisal(reading.points, reading.stderr.copy(), np.arange(frame.n), np.zeros(k), np.zeros(k))
+    found = Appraisal(
+        reading.points, reading.stderr.copy(), np.arange(frame.n), reading.unchecked.copy(), np.zeros(k)
+    )
     if reading.hopeless:
-        found.log_odds = reading.odds(found.rows)
+        found.chance = reading.odds(found.rows)
         return found
-    if (
-        frame.problem.design.stated_noise is not None
-        and not frame.stated_noise
-        and reading.level.noise > HARMLESS * frame.magnitude
-    ):
+    stated_clean = frame.problem.design.stated_noise is not None and not frame.stated_noise
+    if stated_clean and reading.level.noise > HARMLESS * frame.magnitude:
         found.veto = f"The best fit leaves noise of {reading.level.noise:.2g} in data stated to be clean."
     if frame.fit.rank > 1 and k > 1:
         # Directions that differ by less than the noise can show agree on any labelling.
-        found.rows = (
-            frame.distinct
-            if reading.clean
-            else unrepeated_rows(frame.directions, reading.level.noise / max(frame.spread, frame.rounding))
-        )
-    found.against, found.total = reading.unchecked.copy(), float(reading.unchecked.sum())
+        blur = reading.level.noise / max(frame.spread, frame.rounding)
+        found.rows = frame.distinct if reading.clean else unrepeated_rows(frame.directions, blur)
+        if len(found.rows) <= frame.fit.rank:  # Any point's values could pair with any other's.
+            found.unchecked[:] = math.expm1(min((len(found.rows) - 1) * math.log(k), DECISIVE))
     _refit_exactly(found, reading)
     listed = _list(found, reading, candidate)
-    found.log_odds = math.inf if listed else reading.odds(found.rows)
-    found.log_odds -= _ROUGHNESS * frame.fit.rank * (k - 1) * reading.lost
-    if len(found.rows) <= frame.fit.rank > 1 and k > 1:
-        found.against[:] = found.total = (
-            min(k ** (len(found.rows) - 1.0) if frame.d < 50 else math.inf, 1e6) - 1
-        )
+    found.chance = math.inf if listed else reading.odds(found.rows)
+    found.roughness = _ROUGHNESS * frame.fit.rank * (k - 1) * reading.lost
     if k > 1 and frame.n > 1 and not listed:
         _weigh_neighbours(found, reading)
     _weigh_swaps(found, reading)
@@ -178,17 +193,17 @@ def _weigh_neighbours(found: Appraisal, reading: Reading) -> None:
         odds = log_odds(frame, found.rows, reading.labelled, groups, noises)
         weak = {tuple(sorted(groups[each])): each for each in np.flatnonzero(odds < DECISIVE)}
         for each in weak.values():
-            group, noise, weight = groups[each], noises[each], math.exp(min(-odds[each], DECISIVE))
+            group, noise = groups[each], noises[each]
             width = math.sqrt(2 * coordinates[group].var(axis=0, ddof=1).sum())
             if width <= _BLURRED * noise and odds[each] < ODDS:
                 # Two points hide in the noise until they are (d / n)^(1/4) noise levels apart.
                 hidden = math.hypot(width / 2, noise * (frame.fit.rank / frame.n) ** 0.25)
                 blur[group] = np.maximum(blur[group], hidden * math.sqrt(frame.n / frame.fit.rank))
-                weight = float(hidden > max(_ESTABLISHED * frame.spread, 100 * frame.rounding))
-            elif frame.fit.rank == 1:
-                continue
-            found.against[group] += weight
-            found.total += weight
+                found.unchecked[group] += hidden > max(_ESTABLISHED * frame.spread, 100 * frame.rounding)
+            elif frame.fit.rank > 1:
+                found.unfound[group] += math.exp(min(-odds[each], DECISIVE)) * (
+                    1 if reading.clean else _REGROUPED
+                )
     if blur.any():
         floor = np.outer(blur, np.linalg.norm(frame.fit.inverse, axis=1) * frame.scaling.units)
         found.stderr = np.maximum(found.stderr, floor)
@@ -201,7 +216,7 @@ def _weigh_misfit(found: Appraisal, reading: Reading, gaps: Floats) -> None:
     if level.excess or (reading.seen is not None and not level.vouched):
         found.suspect = float(np.median(sizes))
     if dof.min() < 1:
-        found.strange[:] = reading.seen is not None and frame.fit.spare > 0 and dof < 1
+        found.unchecked += (dof < 1) * (frame.fit.spare > 0)
         return
     variances = squares / dof + frame.rounding**2
     typical = 1.2 * max(np.sort(variances)[(frame.k - 1) // 2], level.noise**2 * level.vouched)
@@ -210,7 +225,7 @@ def _weigh_misfit(found: Appraisal, reading: Reading, gaps: Floats) -> None:
         misses = frame.n - reading.seen.sum(axis=0)
         usual = (np.sort(misses)[(frame.k - 1) // 2] + 1) / (frame.n + 2)
         significance = np.minimum(significance, bdtrc(misses - 1, frame.n, usual))
-    found.strange = sizes * np.minimum(_UNEXPLAINED_POINT / (frame.k * significance + 1e-300), 1.0)
+    found.unfound += sizes * np.minimum(_UNEXPLAINED_POINT / (frame.k * significance + 1e-300), 1.0)
 
 
 def _weigh_swaps(found: Appraisal, reading: Reading) -> None:
@@ -221,7 +236,7 @@ def _weigh_swaps(found: Appraisal, reading: Reading) -> None:
             not np.any(shift > same_point_radius(1) * found.stderr[pair])
             or np.linalg.norm(move) <= _BARELY * frame.spread
         ):
-            found.stderr[pair] = np.maximum(found.stderr[pair], shift / 3 * (cost < ODDS))
+            found.stderr[pair] = np.maximum(found.stderr[pair], shift / COVERED * (cost < ODDS))
         else:
             found.swaps.append((math.exp(min(-cost, DECISIVE)), rivals.moved(reading, pair, move)))
     found.swaps = sorted(found.swaps, key=lambda swap: -swap[0])[: 4 * frame.k]
