@@ -7,6 +7,7 @@ from planted import assert_exact, planted
 from threadpoolctl import threadpool_info
 
 import unproject
+from unproject._numerics import blas
 from unproject._planning import ranking as _plan
 from unproject.solvers import METHODS
 
@@ -56,3 +57,11 @@ def test_no_solver_starts_without_the_memory_for_it(monkeypatch):
 def test_the_library_prints_nothing(capfd):
     unproject.recover(*planted(10, 3, 50, 0.01)[:2])
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_factorisation_that_would_overrun_is_not_begun(monkeypatch):
+    monkeypatch.setattr(blas, "_BRIEF", 0)
+    monkeypatch.setattr(blas, "_operations_a_second", lambda: 1.0)
+    result = unproject.recover(*planted(20, 2, 60)[:2], strict=False)
+    assert result.timed_out
+    assert not result.attempts

@@ -62,3 +62,26 @@ def test_complex_and_signed_input_are_refused():
         unproject.recover_phase(directions, directions @ truth[0])
     with pytest.raises(unproject.InputError, match="shapes"):
         unproject.recover_phase(directions, magnitudes[1:])
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_missing_and_gross_magnitudes_are_told_apart_and_left_out(masked):
+    directions, magnitudes, truth = signal(30, 240)
+    magnitudes = magnitudes + 1e-3 * np.random.default_rng(0).standard_normal(240)
+    magnitudes[[5, 9]], magnitudes[[17, 100, 200]] = np.nan, 50
+    result = unproject.recover_phase(directions, np.ma.masked_invalid(magnitudes) if masked else magnitudes)
+    assert unproject.matching_error(result.points, truth) < 1e-3
+    assert np.flatnonzero(result.unexplained.mask).tolist() == [17, 100, 200]
+    assert np.flatnonzero(result.assignment < 0).tolist() == [5, 9, 17, 100, 200]
+    assert result.residual == pytest.approx(1e-3, rel=0.2)
+    assert "3 of the values" in result.message
+    assert result.probability.tolist() == [pytest.approx(1, abs=1e-3)]
+    assert result.views.shape == (240, 1, 30)
+
+
+def test_magnitudes_need_something_measured_through_plain_directions():
+    directions, magnitudes, _ = signal(5, 40)
+    with pytest.raises(unproject.InputError, match="nothing was measured"):
+        unproject.recover_phase(directions, magnitudes * np.nan)
+    with pytest.raises(unproject.InputError, match="no offsets"):
+        unproject.recover_phase(unproject.Projections(directions, offsets=np.ones(40)), magnitudes)

@@ -6,6 +6,8 @@ import pytest
 from planted import assert_exact, assert_within_errors, planted, z_scores
 
 import unproject
+from unproject._api.tall import as_tall, solve_tall
+from unproject._model.context import make_context
 
 N = 80_000
 
@@ -81,3 +83,45 @@ def test_a_coordinate_that_few_rows_see_is_not_lost():
     directions, _, truth = planted(40, 2, N)
     directions[20:, 0] = 0
     assert_exact(unproject.recover(directions, np.sort(directions @ truth.T)), truth)
+
+
+def test_projections_with_offsets_are_not_copied(problem):
+    directions, values, truth = problem
+    views = unproject.Projections(directions, offsets=(offsets := np.linspace(-3, 3, N)))
+    values = values + offsets[:, None]
+    unproject.recover(views, values)
+    tracemalloc.start()
+    result = unproject.recover(views, values, n_jobs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_within_errors(result, truth)
+    assert result.views is views
+    assert peak < 0.5 * directions.nbytes
+
+
+def test_the_sample_is_kept_when_time_runs_out(problem):
+    def expire(progress):
+        if progress.task == "polishing":
+            context.deadline.cancel()
+
+    directions, values, truth = problem
+    context = make_context(progress=expire)
+    result = solve_tall(as_tall(directions, values, None, None, None), context, "auto")
+    assert (result.status, result.timed_out) == ("partial", True)
+    assert result.reliable.all()
+    assert z_scores(result, truth).max() < 6
+    assert "time limit" in result.message
+    assert result.assignment.shape == (N, 3)
+
+
+@pytest.mark.parametrize("fault", ["growth", "strays", "tails"])
+def test_faults_throughout_keep_the_errors_honest(fault):
+    rng, (directions, values, truth) = np.random.default_rng(0), planted(40, 3, N)
+    noise = rng.standard_t(3, values.shape) if fault == "tails" else rng.standard_normal(values.shape)
+    values += 0.02 * noise * (np.abs(values) if fault == "growth" else 1)
+    if fault == "strays":
+        values = np.where(rng.random(values.shape) < 0.03, rng.standard_normal(values.shape), values)
+    result = unproject.recover(directions, values)
+    assert_within_errors(result, truth)
+    assert 0.6 < np.sqrt(np.mean(z_scores(result, truth) ** 2)) < 1.3
+    assert result.stderr.max() < 2 * 0.02 / N**0.5

@@ -1,5 +1,7 @@
 """A good fit is not yet a right answer."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from planted import planted, project, z_scores
@@ -144,3 +146,13 @@ def test_bounds_settle_an_ambiguity_and_reject_points_outside():
     assert (
         unproject.recover(directions, values, bounds=(2, 3), strict=False, time_limit=0.5).status == "failed"
     )
+
+
+def test_verify_needs_no_table_of_all_pairs():
+    directions, values, truth = planted(3, 20_000, 6)
+    tracemalloc.start()
+    result = unproject.verify(directions, values, truth)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.status == "solved"
+    assert peak < 100e6

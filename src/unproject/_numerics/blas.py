@@ -43,6 +43,11 @@ def _operations_a_second() -> float:
     return 2 * _PROBE**3 / min(times)
 
 
+def factorising(n: int, d: int) -> float:
+    """The operations that an orthonormal basis of n directions takes."""
+    return 4.0 * n * d * d
+
+
 def afford(deadline: Deadline, operations: float) -> None:
     """Give up now on linear algebra, which cannot be interrupted, if it would run well past the deadline."""
     if (

@@ -11,7 +11,7 @@ from unproject._lists.suitability import is_small
 from unproject._model.context import CLOCK, Context, TimeUpError
 from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem
-from unproject._numerics.blas import afford, serial_blas
+from unproject._numerics.blas import afford, factorising, serial_blas
 from unproject._planning.advice import what_next
 from unproject._planning.effort import search, seek_rivals
 from unproject._planning.engines import judge, suits_lists
@@ -20,9 +20,6 @@ from unproject._planning.schedule import Schedule
 from unproject._result.fields import Attempt, Status
 from unproject._result.result import Result, no_points
 from unproject._verdict.restate import hold_to
-
-_FACTORISING = 4
-"""Operations for the orthonormal basis of the directions, for each of n d²."""
 
 
 def solve(problem: Problem, context: Context, method: str = "auto") -> Result:
@@ -49,7 +46,7 @@ def _run(problem: Problem, context: Context, method: str, effort: Callable[[Sche
             return result
         with serial_blas():
             if problem.design.r == 1:
-                afford(context.deadline, _FACTORISING * problem.design.n * problem.design.d**2)
+                afford(context.deadline, factorising(problem.design.n, problem.design.d))
             schedule.problem = problem = with_evident_k(with_row_noise(problem))
             planned = plan_problem(problem, method)
             schedule.entries = [pair for pair in planned if not pair[0].refusal]

@@ -17,6 +17,7 @@ from scipy.special import softmax
 from unproject._model.context import Context
 from unproject._model.problem import Problem
 from unproject._model.types import Floats
+from unproject._numerics.blas import afford
 from unproject._rows.frame import make_frame
 from unproject._rows.permutations import posterior
 
@@ -28,6 +29,8 @@ measured to work from 0.8 to 0.92."""
 _SETTLED = 2e-3
 _LABELLED = 0.04
 """The share of doubt left by a row's own values below which sorting and refitting can finish."""
+_DIAGONALISING = 12
+"""The time that the spectrum takes, in operations of a matrix product for each of d³."""
 AMPLE = 1.6
 """Times the threshold from which the prior adds too little to pay for an SVD."""
 
@@ -57,6 +60,8 @@ def step_seconds(d: int, k: int, n: int) -> float:
 def propagate(problem: Problem, context: Context) -> Iterator[Beliefs]:
     """The beliefs after each step from a random start, without end."""
     frame = problem.derived(make_frame)
+    crowded = frame.n <= AMPLE * threshold(frame.fit.rank, frame.k)
+    afford(context.deadline, crowded * _DIAGONALISING * frame.d**3)
     (axes, prior), squared_axes = prior_of(problem), problem.derived(_spectrum)[1]
     values, k, noise = frame.values / frame.spread, frame.k, (frame.noise / frame.spread) ** 2
 

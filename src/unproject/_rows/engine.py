@@ -34,7 +34,7 @@ _CLEARLY_BETTER = 1.0
 _TWINS = 1e-5
 """The prior odds of points so symmetric that others have the same projections."""
 _ENOUGH_STARTS = 4
-"""That agree, if nothing is off the model. Otherwise it takes half as many again."""
+"""That agree; or twice as many, while more of them would still lift a doubt."""
 _NEARLY_ALL = 0.8
 _MOST_ALTERNATIVES = 8
 
@@ -61,12 +61,11 @@ def weigh(
     problem: Problem, candidate: Candidate, context: Context, earlier: Evidence | None = None
 ) -> Evidence | None:
     """The evidence once a candidate is pooled with any `earlier`; None if its points match too few values."""
-    held = None if earlier is None else earlier.state.best
-    # Where rows are local, a start that is worse for now may be only a few seams from the answer.
-    beside = None if held is None or is_local(held.frame.fit) else held
-    if (reading := _read(problem, candidate.points, context.deadline, beside)) is None:
+    held, origins = None if earlier is None else earlier.state.best, frozenset({candidate.origin} - {None})
+    if earlier is not None and _coincides(candidate.points, earlier.state.best):
+        return _restated(problem, earlier, _reached(earlier.state, origins))
+    if (reading := _read(problem, candidate.points, context.deadline, held, independent=True)) is None:
         return earlier
-    origins = frozenset({candidate.origin} - {None})
     if earlier is not None and not _is_better(reading, earlier.state.best):
         return _restated(problem, earlier, _admit(earlier.state, reading, origins))
     found = _climb(problem, reading, candidate, origins)
@@ -80,15 +79,23 @@ def pool(problem: Problem, first: Evidence, second: Evidence) -> Evidence:
     return _restated(problem, first, _merge(first.state, second.state))
 
 
-def _read(problem: Problem, points: Floats, deadline: Deadline, beside: Reading | None) -> Reading | None:
+def _read(
+    problem: Problem, points: Floats, deadline: Deadline, beside: Reading | None, independent: bool
+) -> Reading | None:
     """The likeliest reading near some points; None if there is none that matters `beside` another."""
     readings: list[Reading | None] = []
     if not problem.complete or len(points) != problem.k:
         readings += [read_faulty(problem, each, points, None, deadline) for each in scalings(problem.design)]
     for frame in problem.derived(make_frames) if not readings else ():
-        ceiling = beside.ceiling if beside and beside.frame.scaling is frame.scaling else math.inf
+        # Where rows are local, a start that is worse for now may be only a few seams from the answer.
+        comparable = (
+            beside and beside.frame.scaling is frame.scaling and not (independent and is_local(frame.fit))
+        )
+        ceiling = beside.ceiling if beside and comparable else math.inf
         if (plain := read_plain(frame, points, deadline, ceiling)) is None:
             break
+        if beside and beside.plain and _coincides(plain.points, beside, beside.plain.points):
+            return beside
         readings += [plain, read_faulty_instead(plain, points)]
         if plain.clean:
             break
@@ -102,7 +109,7 @@ def _read_rival(problem: Problem, points: Floats, best: Reading) -> Reading | No
     """A rival is read under a looser model only if the best reading needed one."""
     if best.seen is None:
         return read_plain(best.frame, points, best.deadline, best.ceiling)
-    return _read(problem, points, best.deadline, best)
+    return _read(problem, points, best.deadline, best, independent=False)
 
 
 def _climb(
@@ -155,6 +162,18 @@ def _lacks(reading: Reading, other: Reading) -> Bools:
     return find_twins(reading.points, reading.tolerance, other.points) < 0
 
 
+def _coincides(points: Floats, reading: Reading, instead: Floats | None = None) -> bool:
+    """Whether points are so near a reading's, or others `instead`, that fitting them could show nothing new."""
+    if reading.hopeless or len(points) != len(reading.points):
+        return False
+    errors = (
+        reading.tolerance / 2
+        if instead is None
+        else np.broadcast_to(reading.tolerance.min(axis=0) / 2, points.shape)
+    )
+    return bool((find_twins(reading.points if instead is None else instead, errors, points) >= 0).all())
+
+
 def _is_inside(reading: Reading) -> bool:
     if (box := reading.frame.problem.design.bounds) is None:
         return True
@@ -201,7 +220,7 @@ def _admit(found: Posterior, other: Reading, origins: frozenset[Hashable] = froz
     if not _lacks(best, other).any():
         found = _reached(found, origins)
         # A peak a few standard errors off is the same answer, but shows the errors to be too narrow.
-        if best.clean or (find_twins(best.points, best.tolerance / 2, other.points) >= 0).all():
+        if best.clean or _coincides(other.points, best):
             return found
     if best.hopeless or _weight(found, other) < math.exp(-DECISIVE) or _is_among(other.points, found):
         return found
@@ -254,9 +273,8 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
     veto = appraisal.veto or (None if _is_inside(best) else "The points that fit lie outside the bounds.")
     known = best.level.dof > 0 or problem.design.stated_noise is not None
     noise = best.level.noise * appraisal.finer / (best.frame.stated_noise or 1)
-    needed = (
-        1.5 * _ENOUGH_STARTS if found.doubtful else 0 if best.clean or len(against) == 1 else _ENOUGH_STARTS
-    )
+    liftable = unsearched * (appraisal.suspect + appraisal.unfound.sum()) > (1 - SOLVED) / _ENOUGH_STARTS
+    needed = _ENOUGH_STARTS * (2 if liftable else found.doubtful or not (best.clean or len(against) == 1))
     return Evidence(
         event=np.zeros(len(against), np.intp),
         points=appraisal.points,
@@ -273,7 +291,8 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
         residual=np.array([math.sqrt(np.vdot(misfit, misfit) / np.count_nonzero(best.assignment >= 0))]),
         lacking=np.array([lacking]),
         exhausted=np.array([len(found.origins) >= needed and log_odds > 0 and not veto]),
-        alternatives={0: alternatives} if alternatives else {},
+        # Among chance fits there are always rivals, and they show no ambiguity.
+        alternatives={0: alternatives} if alternatives and appraisal.chance > 0 else {},
         veto={0: veto} if veto else {},
         centred=True,
         state=found,

@@ -185,7 +185,7 @@ def _sample_model(
     misfit = np.take_along_axis(sample.values[:, :, 0], assignment, axis=1) * weights - predicted
     law, spread = choose_law(misfit[seen] ** 2, predicted[seen]), stray_range(predicted)
     least = law.scale / 4
-    if law.scale < HARMLESS * spread:
+    if np.quantile(np.abs(misfit[seen]), 0.9) < HARMLESS * spread:
         law = Law(least := max(float(np.abs(misfit[seen]).max()), CLEAN * rounding(predicted)))
     elif not law.departures:
         law = Law(noise if law.scale > noise / 2 else law.scale)

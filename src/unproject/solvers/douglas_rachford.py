@@ -17,6 +17,7 @@ from unproject._model.context import Context
 from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem, Shape
 from unproject._model.types import Floats, Ints
+from unproject._numerics.blas import afford, factorising
 from unproject._numerics.jit import inlined, kernel
 from unproject._numerics.least_squares import LeastSquares
 from unproject._numerics.scaling import rows_are_unequal
@@ -54,6 +55,7 @@ class DouglasRachford:
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
         frame = problem.derived(make_frame)
         crowded = frame.n < 2 * _needed(frame.d, frame.k) or problem.design.derived(rows_are_unequal)
+        afford(context.deadline, crowded * factorising(frame.n, frame.d))
         weights, fit = problem.derived(_balanced) if crowded else (np.ones(frame.n), frame.fit)
         values, basis = frame.values * weights[:, None], np.ascontiguousarray(fit.basis)
         if context.start is None:
