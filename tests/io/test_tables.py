@@ -47,6 +47,8 @@ SAVED = {
     "title that is a number": "2024\n" + CLEAN,
     "title with numbers over spaces": "Run 5 of 12\n" + CLEAN.replace(",", " "),
     "export details": "Exported,2024-01-02\nRows,3\n" + CLEAN,
+    "export details over named rows": "Exported,2024-01-02\nRows,3\n" + with_column("name", "abc"),
+    "export details that name an event": "Event,beam test,May\n" + with_column("view", "abc"),
     "units": "w1,w2\nmm,mm\n" + BODY,
     "comments": "# by hand, 1, 2\n" + CLEAN.replace("-3,", "# checked\n-3,"),
     "empty rows": CLEAN.replace("\n", "\n,\n  \n"),

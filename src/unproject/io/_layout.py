@@ -183,26 +183,22 @@ def _split_header(rows: Sequence[Row], known: set[str], delimiter: str) -> tuple
         titled = words - text or (words and len(cells) == 1)
         return bool(titled) and not any(map(is_number, cells[:_CELLS_SEEN]))
 
-    def is_typical(cells: Sequence[str]) -> bool:
-        return len(cells) >= min(2, *lengths) and _words(cells) <= text and not is_wordy(cells)
+    def is_keyed(cells: Sequence[str]) -> bool:
+        fits = min(lengths) <= len(cells) and (delimiter != " " or len(cells) <= max(lengths))
+        return fits and not known.isdisjoint(map(bare_name, cells[:_CELLS_SEEN])) and is_wordy(cells)
 
-    # A line that names a known column is the header, whatever stands above it.
-    for i, (_, cells) in enumerate(rows):
-        if (
-            len(cells) >= min(lengths)
-            and known & set(map(bare_name, cells[:_CELLS_SEEN]))
-            and is_wordy(cells)
-        ):
-            if delimiter == " " and len(cells) > max(lengths):
-                continue
-            below = rows[i + 1][1] if i + 1 < len(rows) else []
-            labelled = any(cell for j, cell in enumerate(below) if j in text)
-            units = not labelled or all(
-                _UNIT.fullmatch(cell) for j, cell in enumerate(below) if j not in text
-            )
-            data = rows[i + 1 + (units and is_wordy(below)) :]
-            return _best_header([rows[i]], data, delimiter) or rows[i], data
-    typical = (i for i, row in enumerate(rows) if is_typical(row[1]) and row in numeric)
+    # A line that names a known column is the header, whatever stands above it. A repeat of it is an error.
+    if keyed := [cells for _, cells in rows[: rows.index(body[0])] if is_keyed(cells)]:
+        i = [cells for _, cells in rows].index(keyed[-1])
+        below = list(enumerate(rows[i + 1][1]))
+        labelled = any(cell for column, cell in below if column in text)
+        units = not labelled or all(_UNIT.fullmatch(cell) for column, cell in below if column not in text)
+        data = rows[i + 1 + (units and is_wordy(rows[i + 1][1])) :]
+        return _best_header([rows[i]], data, delimiter) or rows[i], data
+    # Otherwise it is among the lines of text above the first row that looks like the later ones.
+    width = max([min(2, *lengths), *(column + 1 for column in range(min(lengths)) if column not in text)])
+    like = (i for i, row in enumerate(rows) if len(row[1]) >= width and _words(row[1]) <= text)
+    typical = (i for i in like if rows[i] in numeric and not is_wordy(rows[i][1]))
     wordy = [i for i in range(next(typical, rows.index(body[0]))) if is_wordy(rows[i][1])]
     data = rows[wordy[-1] + 1 if wordy else 0 :]
     return _best_header([rows[i] for i in wordy[-3:]], data, delimiter), data
@@ -212,10 +208,12 @@ def _best_header(wordy: Sequence[Row], data: Sequence[Row], delimiter: str) -> R
     """Of the lines of text above the data, the one that names the columns, rather than a title or units."""
     lengths = {len(cells) for _, cells in data} or {0}
     firsts = [cells[0] for _, cells in data]
-    counted = len(firsts) > 2 and firsts in ([str(start + i) for i in range(len(firsts))] for start in (0, 1))
+    counted = firsts in ([str(start + i) for i in range(len(firsts))] for start in (0, 1))
     candidates = []
     for line, cells in wordy:
-        if lengths == {len(cells) + 1} and (counted or not any(map(is_number, firsts))):
+        if lengths == {len(cells) + 1} and (
+            (counted and len(data) + len(cells) > 3) or not any(map(is_number, firsts))
+        ):
             cells = ["", *cells]  # R leaves out the name of its column of row names.
         fits = len(cells) == max(lengths) if delimiter == " " else len(cells) >= min(2, *lengths)
         if fits and (len(cells) >= max(lengths) or line == wordy[-1][0]):
