@@ -122,13 +122,14 @@ def test_reduction_stays_exact_where_float64_would_overflow():
     assert flint.fmpz_mat(basis.tolist()).det() == determinant
 
 
-@given(st.integers(1, 8), st.integers(60, 600), st.integers(0, 10**6))
-def test_refinement_agrees_with_an_exact_solve(d, bits, seed):
+@given(st.integers(1, 8), st.integers(60, 4000), st.sampled_from([0, 2500]), st.integers(0, 10**6))
+def test_refinement_agrees_with_an_exact_solve(d, bits, extra, seed):
     rng = np.random.default_rng(seed)
     matrix, targets = (rng.integers(-(10**9), 10**9, (d, width)).astype(object) for width in (d, 2))
-    floats = matrix.astype(float) / 7
+    floats, below = matrix.astype(float) / 7, 7 << extra
+    matrix, targets = (matrix << extra) + matrix * 3 ** (extra // 2) * (extra > 0), targets << extra
     fit = refine(
-        to_flint(matrix), to_flint(targets), 7, lambda y: np.linalg.solve(floats, y), bits, Deadline(60)
+        to_flint(matrix), to_flint(targets), below, lambda y: np.linalg.solve(floats, y), bits, Deadline(60)
     )
     exact = [Fraction(int(x.p), int(x.q)) for x in to_flint(matrix).solve(to_flint(targets)).entries()]
     found = from_flint(fit.numerators).ravel() * Fraction(1, 1 << fit.shift)

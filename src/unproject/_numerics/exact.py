@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from flint import fmpz, fmpz_mat
@@ -15,6 +15,9 @@ from unproject._model.types import Floats, Objects
 
 _HEADROOM = 400
 """Bits kept when a long integer goes to float64, so that rows in very different units all survive."""
+_STRIDE = 800
+"""Bits gained from a matrix's leading bits before its whole entries are needed again."""
+_KEPT = _STRIDE + _HEADROOM
 
 
 @dataclass(frozen=True)
@@ -73,23 +76,62 @@ def refine(
     `solve` does the same in float64, for any targets. Each step gains as many bits as it is accurate to.
     The work ends once the residual has shrunk by `bits`, or stops shrinking: that is then the data's noise.
     """
-    residual, shape = targets, (targets.nrows(), targets.ncols())
-    solution = fmpz_mat(matrix.ncols(), shape[1])
     unit_exponent = denominator.bit_length()
     unit = denominator / (1 << unit_exponent)
+    system = _System(matrix, unit_exponent, lambda misfit: solve(misfit / unit))
+    if bits > 2 * _STRIDE:
+        system = _with_leading_bits(system)
+    found = _refine(system, targets, bits, deadline)
+    return replace(found, misfit=found.misfit / unit)
+
+
+@dataclass(frozen=True)
+class _System:
+    matrix: fmpz_mat
+    exponent: int
+    solve: Callable[[Floats], Floats]
+    """For `matrix / 2**exponent`."""
+    leading: _System | None = None
+    """The same with the entries cut short. Long entries then enter a product only once a stride."""
+
+
+def _with_leading_bits(system: _System) -> _System:
+    matrix, shape = system.matrix, (system.matrix.nrows(), system.matrix.ncols())
+    drop = max(matrix[place].bit_length() for place in np.ndindex(shape)) - _KEPT
+    if drop < _STRIDE:
+        return system
+    short = fmpz_mat(*shape, [matrix[place] >> drop for place in np.ndindex(shape)])
+    return replace(system, leading=_System(short, system.exponent - drop, system.solve))
+
+
+def _refine(system: _System, targets: fmpz_mat, bits: float, deadline: Deadline) -> Refined:
+    residual, shape = targets, (targets.nrows(), targets.ncols())
+    solution = fmpz_mat(system.matrix.ncols(), shape[1])
     shift, goal, previous = 0, None, math.inf
     while True:
-        misfit, length = leading_floats(list(map(int, residual.entries())), shape)
-        misfit, exponent = misfit / unit, length - unit_exponent - shift
+        entries = list(map(int, residual.entries()))
+        misfit, length = leading_floats(entries, shape)
+        exponent = length - system.exponent - shift
         goal = exponent - bits if goal is None else goal
         if not length or exponent <= goal or exponent > previous - 2:
             return Refined(solution, shift, misfit, exponent)
         deadline.check()
-        step, previous = solve(misfit), exponent
-        # Keep 48 bits of the smallest coordinate's step, so that mixed units cost nothing.
-        sizes = np.abs(step).max(axis=1)
-        smallest = max(float(sizes[sizes > 0].min(initial=math.inf)), float(sizes.max()) * 2.0**-_HEADROOM)
-        finer = max(48 - math.frexp(smallest)[1] - exponent - shift, 0)
-        shift += finer
-        change, factor = whole(step, exponent + shift), fmpz(1 << finer)
-        residual, solution = residual * factor - matrix * change, solution * factor + change
+        if system.leading is None:
+            change, finer = _float_step(system.solve(misfit), exponent + shift)
+        else:
+            drop = max(length - _KEPT, 0)
+            short = fmpz_mat(*shape, [entry >> drop for entry in entries])
+            stride = _refine(system.leading, short, min(exponent - goal, _STRIDE), deadline)
+            finer = stride.shift - drop + system.exponent - system.leading.exponent
+            change, finer = stride.numerators * (1 << max(-finer, 0)), max(finer, 0)
+        shift, previous, factor = shift + finer, exponent, fmpz(1 << finer)
+        residual, solution = residual * factor - system.matrix * change, solution * factor + change
+
+
+def _float_step(step: Floats, exponent: int) -> tuple[fmpz_mat, int]:
+    """`step * 2**exponent` as integers, and the power of two that they stand over."""
+    # Keep 48 bits of the smallest coordinate's step, so that mixed units cost nothing.
+    sizes = np.abs(step).max(axis=1)
+    smallest = max(float(sizes[sizes > 0].min(initial=math.inf)), float(sizes.max()) * 2.0**-_HEADROOM)
+    finer = max(48 - math.frexp(smallest)[1] - exponent, 0)
+    return whole(step, exponent + finer), finer

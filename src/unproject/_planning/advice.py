@@ -11,8 +11,7 @@ from unproject._numerics.chance import ODDS, expected_evidence
 from unproject._planning.ranking import Planned, rank_solvers
 
 _LIKELY = 0.9
-_AFFORDABLE = 30.0
-"""Modelled seconds: half of the default time limit."""
+_DEFAULT_LIMIT = 60.0
 MOST_MEASUREMENTS = 10**9
 MOST_BITS = 300_000
 
@@ -33,13 +32,13 @@ def what_next(shape: Shape, timed_out: bool) -> str:
     return f"It needs {', or '.join(remedies) or 'more measurements and less noise'}."
 
 
-def solver_for(shape: Shape) -> Planned | None:
-    """The solver that would very likely find the points, and have them accepted, in good time."""
+def solver_for(shape: Shape, time_limit: float = _DEFAULT_LIMIT) -> Planned | None:
+    """The solver that would very likely find the points, and have them accepted, in half the time limit."""
     if shape.k > 1 and shape.d > 1 and expected_evidence(shape) < 2 * ODDS:
         return None
     entries = (entry for entry in rank_solvers(shape) if not entry.refusal and entry.chance >= _LIKELY)
     # Reading the data is paid for anyway, so large data may take longer.
-    return next((entry for entry in entries if entry.seconds <= _AFFORDABLE + 1e-6 * shape.n * shape.d), None)
+    return next((entry for entry in entries if entry.seconds <= time_limit / 2 + 1e-6 * shape.n * shape.d), None)
 
 
 def least(enough: Callable[[int], bool], low: int, most: int) -> int | None:
