@@ -20,6 +20,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"which to run, of {', '.join(names)}; all by default")
     parser.add_argument("--quick", action="store_true", help="fewer seeds and smaller sizes")
+    parser.add_argument("--long", action="store_true", help="add the cases that take up to an hour")
     parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md and its plots")
     parser.add_argument("--seed", type=int, help="repeat an earlier run")
     options = parser.parse_args()
@@ -28,6 +29,8 @@ def main():
         module = import_module(f"benchmarks.{name}")
         with threadpool_limits(1):
             tables = module.run(np.random.default_rng(seed), options.quick)
+            if options.long and hasattr(module, "run_long"):
+                tables += module.run_long(np.random.default_rng([seed, 1]))
         text = "\n".join(render(table, options.write) for table in tables)
         text += f"\nRepeat with `python -m benchmarks {name} --seed {seed}`.\n"
         print(text, flush=True)

@@ -11,6 +11,7 @@ import fpylll
 import numpy as np
 
 import unproject
+from benchmarks._cases import labelled_gaussian
 from benchmarks.common import Table, duration, seeds, timed, trials
 from unproject._model.context import Deadline
 from unproject._model.design import make_design
@@ -64,11 +65,51 @@ def reach(rng, quick):
     cases.append(((20, 3, 29), "float32", converted(20, 3, 29, np.float32)))
     cases.append(((20, 3, 29), "six decimals", converted(20, 3, 29, lambda values: values.round(6))))
     for shape, kind, make in cases:
-        table.rows.append([str(shape)[1:-1], kind, *trials(make, seeds(rng, 3 if quick else 20))])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-    table.method += f" The process had peaked at {peak:.0f} MB before the last row."
-    if not quick:
-        table.rows.append(["300, 2, 301", "4500 bits", *trials(rounded(300, 2, 301, 4500), seeds(rng, 20))])
+        table.rows.append([str(shape)[1:-1], kind, *trials(make, seeds(rng, 3 if quick else 10))])
+    for noise in (2e-15, 1e-10):
+        cells = trials(magnitudes(100, 112, noise), seeds(rng, 3 if quick else 10), solver="recover_phase")
+        table.rows.append(["100, 2, 112", f"magnitudes, unstated noise of {noise:g}", *cells])
+    return table
+
+
+def magnitudes(d, n, noise):
+    def make(seed):
+        directions, values, signal = labelled_gaussian(d, 1, n, noise, seed)
+        return directions, np.abs(values[:, 0]), signal * np.sign(signal[0, np.abs(signal).argmax()])
+
+    return make
+
+
+def below_threshold(rng):
+    table = Table(
+        "Below the threshold of message passing",
+        "`recover` with default options on one thread, float64, Gaussian directions and points. Failures run "
+        "to the time limit. Written by `--long`.",
+        ["d, k, n", "Successes", "Median time", "Longest"],
+    )
+    for shape in [(200, 2, 215), (300, 2, 332), (400, 2, 456), (150, 3, 225)]:
+        table.rows.append([str(shape)[1:-1], *trials(converted(*shape, np.asarray), seeds(rng, 20))])
+    return table
+
+
+def large_ranks(rng):
+    table = Table(
+        "Large lattices",
+        "`recover` on one thread with no time limit, from d + 1 measurements with the bits that `advise` "
+        "names. Memory is the peak of the whole process so far, input included. Written by `--long`.",
+        ["d, k", "Bits", "Solved", "Time", "Forecast", "Memory"],
+    )
+    for (d, k), seed in zip([(300, 2), (200, 4), (500, 2)], seeds(rng, 3), strict=True):
+        advice = unproject.advise(d, k)
+        data = unproject.simulate(d, k, d + 1, bits=advice.bits, rng=seed)
+        result, seconds = timed(
+            unproject.recover, data.directions, data.values, n_jobs=1, strict=False, time_limit=None
+        )
+        right = result.status == "solved" and unproject.matching_error(result.points, data.points) < 1e-12
+        peak = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000:.0f} MB"
+        times = map(duration, (seconds, advice.seconds_with_bits))
+        table.rows.append([f"{d}, {k}", advice.bits, "yes" if right else "no", *times, peak])
+        del data, result
     return table
 
 
@@ -125,7 +166,7 @@ def speed(rng, quick):
     cases = [("Algorithm 1", algorithm_1, 30, 450, 440), ("our joint lattice", joint, 50, 1200, 640)]
     for name, build, d, bits, start in cases[: 1 if quick else 2]:
         theirs, ours = [], []
-        for seed in seeds(rng, 1 if quick else 3):
+        for seed in seeds(rng, 1):
             bases, goal = build(unproject.simulate(d, 4, d + 1, bits=2000, rng=seed))
             theirs.append(best_library(bases, goal, start, (0.99,) if quick else (0.99, 0.9, 0.75)))
             for data in (unproject.simulate(d, 4, d + 1, bits=bits, rng=each) for each in seeds(rng, 7)):
@@ -143,43 +184,33 @@ def speed(rng, quick):
 def subset_sums(rng, quick):
     table = Table(
         "Subset sum",
-        "Random weights and a random half of them; medians of 5. The library is python-flint's LLL on the "
-        "textbook basis of Lagarias and Odlyzko, at δ = 0.75.",
-        ["Weights, bits", "Found", "Ours", "Library found", "Its time", "Ratio"],
+        "Random weights and a random half of them, 5 times; only successes are timed. The library is "
+        "python-flint's LLL on the centred basis of Coster and others, at the δ of 0.75, 0.9 and 0.99 that "
+        "is quickest among those with the most successes.",
+        ["Weights, bits", "Found", "Ours", "Library's δ", "Library found", "Its time", "Ratio"],
     )
     for n, bits in [(60, 200), (120, 700)][: 1 if quick else 2]:
-        runs = []
+        ours, theirs = [], {0.75: [], 0.9: [], 0.99: []}
         for draw in map(random.Random, seeds(rng, 5)):
-            weights, mask = (
-                [draw.getrandbits(bits) for _ in range(n)],
-                [draw.getrandbits(1) for _ in range(n)],
-            )
-            target = sum(compress(weights, mask))
-            found, ours = timed(unproject.subset_sum, weights, target)
-            basis = np.column_stack(
-                [np.eye(n + 1, n, dtype=int), np.array([*weights, -target], dtype=object) * n]
-            )
-            reduced, theirs = timed(LIBRARIES["python-flint"], basis.tolist(), 0.75)
-            runs.append(
-                (
-                    found.tolist() == mask,
-                    ours,
-                    any([abs(x) for x in row[:-1]] == mask for row in reduced),
-                    theirs,
-                )
-            )
-        found, ours, also, theirs = zip(*runs, strict=True)
-        ours, theirs = statistics.median(ours), statistics.median(theirs)
-        cells = [
-            f"{sum(found)} of 5",
-            duration(ours),
-            f"{sum(also)} of 5",
-            duration(theirs),
-            f"{theirs / ours:.0f}x",
-        ]
-        table.rows.append([f"{n}, {bits}", *cells])
+            weights, mask = ([draw.getrandbits(size) for _ in range(n)] for size in (bits, 1))
+            target, signs = sum(compress(weights, mask)), [2 * taken - 1 for taken in mask]
+            found, seconds = timed(unproject.subset_sum, weights, target)
+            ours += [seconds] * (found.tolist() == mask)
+            choices = np.vstack([2 * np.eye(n, dtype=int), np.ones(n, dtype=int)])
+            basis = np.column_stack([choices, np.array([*weights, target], dtype=object) * n]).tolist()
+            for delta, times in theirs.items():
+                reduced, seconds = timed(LIBRARIES["python-flint"], basis, delta)
+                times += [seconds] * any(row[:-1] in (signs, [-sign for sign in signs]) for row in reduced)
+        delta = min(theirs, key=lambda each: (-len(theirs[each]), sum(theirs[each])))
+        own, other = statistics.median(ours), statistics.median(theirs[delta])
+        cells = [f"{len(ours)} of 5", duration(own), delta, f"{len(theirs[delta])} of 5", duration(other)]
+        table.rows.append([f"{n}, {bits}", *cells, f"{other / own:.0f}x"])
     return table
 
 
 def run(rng, quick):
     return [reach(rng, quick), speed(rng, quick), subset_sums(rng, quick)]
+
+
+def run_long(rng):
+    return [below_threshold(rng), large_ranks(rng)]

@@ -131,7 +131,9 @@ def test_the_bounds_are_those_of_the_theorems():
     norm = 2 * math.sqrt(d) + math.sqrt(2 * math.log(4 / delta))
     printed = radius * 2 * d * norm * count / (delta**2 * math.pi)
     assert reference.phase_beta_bound(d, delta=delta, printed=True) == pytest.approx(printed)
-    assert reference.phase_beta_bound(d, delta=delta) == pytest.approx(printed * count)
+    half = delta / 2  # For each of Lemmas 13 and 15.
+    gap = half**2 * math.pi / (2 * d * count**2 * (2 * math.sqrt(d) + math.sqrt(2 * math.log(4 / half))))
+    assert reference.phase_beta_bound(d, delta=delta) == pytest.approx(radius / gap)
 
 
 @given(seeds, st.integers(1, 4))

@@ -66,7 +66,7 @@ class Advice:
     seconds_with_bits: float | None = None
 
     def __str__(self) -> str:
-        lines = ["No number of measurements brings this within reach; it needs less noise."]
+        lines = ["No number of measurements brings this within reach; it needs less noise or more time."]
         if self.measurements is not None:
             lines = [f"Take {self.measurements} measurements: {self.method}, about {_rough(self.seconds)} s."]
         elif self.capacity is not None:

@@ -23,11 +23,35 @@ _MOST_LISTED = 32
 
 
 def subset_sum(weights: Any, target: Any, *, time_limit: float | None = 60) -> Bools:
-    """Choose weights that add up to `target`, and return them as a mask.
+    """Choose weights that add up to `target`.
 
     Whole numbers must add up exactly; if several subsets do, any one is returned. Other numbers must add up
     to within their rounding, and be precise enough that such a subset is unlikely to exist by chance.
-    The lattice needs long weights: about n²/50 bits each, or n if that is more.
+
+    Parameters
+    ----------
+    weights : (n,)
+        Above 32 of them, they must be long: about n²/40 bits each, or n if that is more.
+    target : number
+    time_limit : float or None
+        Seconds.
+
+    Returns
+    -------
+    (n,) bool
+        Which weights are chosen.
+
+    Raises
+    ------
+    InputError
+        If the shapes are wrong, or there are 800 weights or more.
+    RecoveryError
+        If no subset is found in time, or none can be told from chance.
+
+    Examples
+    --------
+    >>> unproject.subset_sum([3, 34, 4, 12], 19).tolist()
+    [True, False, True, True]
     """
     deadline = make_context(time_limit=time_limit).deadline
     integers, goal, slack = _read(weights, target)

@@ -64,7 +64,10 @@ def log_chance_of_fit(scene: Scene, noise: float, count: int) -> float:
         return math.inf if fit.rank < d else 0.0
     covariances = slopes @ slopes.transpose(0, 2, 1) + noise**2 * np.eye(r)
     basis, precision = fit.basis.reshape(n, r, d), np.zeros((d, d))
-    if scene.period is not None and (folds := (scene.period[:count] ** 2 < 12 * (slopes**2).sum(axis=2))).any():
+    if (
+        scene.period is not None
+        and (folds := (scene.period[:count] ** 2 < 12 * (slopes**2).sum(axis=2))).any()
+    ):
         # Folded values are uniform over their period wherever the ghost is, so only the bounds confine it.
         flat = np.where(folds, scene.period[:count], 0.0)[:, :, None] ** 2 / (2 * math.pi) * np.eye(r)
         covariances = np.where(folds[:, :, None] | folds[:, None], flat, covariances)
@@ -72,7 +75,9 @@ def log_chance_of_fit(scene: Scene, noise: float, count: int) -> float:
         precision = to_points.T @ to_points * (math.pi / 6)
     precision = precision + np.einsum("nra,nrb->ab", basis, np.linalg.solve(covariances, basis))
     logdet = np.linalg.slogdet(covariances)[1].sum() + np.linalg.slogdet(precision)[1]
-    ball = fit.spare * (math.log(chdtri(fit.spare, _LOST) / 2) / 2 + math.log(noise)) - math.lgamma(fit.spare / 2 + 1)
+    ball = fit.spare * (math.log(chdtri(fit.spare, _LOST) / 2) / 2 + math.log(noise)) - math.lgamma(
+        fit.spare / 2 + 1
+    )
     return float(min(ball - logdet / 2, 0))
 
 

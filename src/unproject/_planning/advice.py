@@ -33,7 +33,7 @@ def what_next(shape: Shape, timed_out: bool) -> str:
 
 
 def solver_for(shape: Shape, time_limit: float = _DEFAULT_LIMIT) -> Planned | None:
-    """The solver that would very likely find the points, and have them accepted, in half the time limit."""
+    """The solver that would very likely find points that are accepted, in half the time limit."""
     if shape.k > 1 and shape.d > 1 and expected_evidence(shape) < 2 * ODDS:
         return None
     entries = (entry for entry in rank_solvers(shape) if not entry.refusal and entry.chance >= _LIKELY)

@@ -20,7 +20,27 @@ _MAX_ENUMERATED = 32
 
 
 def condition_number(points: Any) -> float:
-    """kappa(X): the largest singular value of `points`, shape (k, d), over the k-th, which may be 0."""
+    """kappa(X): the points' largest singular value over the k-th (section 2.5).
+
+    Parameters
+    ----------
+    points : (k, d)
+
+    Returns
+    -------
+    float
+        Infinite if the points are linearly dependent.
+
+    Raises
+    ------
+    InputError
+        If `points` is not a matrix of real numbers.
+
+    Examples
+    --------
+    >>> unproject.reference.condition_number([[3, 0], [0, 1]])
+    3.0
+    """
     matrix = _read_points(points).floats
     if np.linalg.matrix_rank(matrix) < len(matrix):
         return math.inf
@@ -28,9 +48,27 @@ def condition_number(points: Any) -> float:
 
 
 def shortest_vector_length(points: Any) -> float:
-    """lambda(X): the length of the shortest non-zero integer combination of `points`, shape (k, d).
+    """lambda(X): the length of the shortest non-zero integer combination of the points (section 2.5).
 
-    The points must be linearly independent. The result is the true minimum, not LLL's approximation.
+    Parameters
+    ----------
+    points : (k, d)
+        At most 32, linearly independent.
+
+    Returns
+    -------
+    float
+        The true minimum, not LLL's approximation.
+
+    Raises
+    ------
+    InputError
+        If the points are too many, or dependent.
+
+    Examples
+    --------
+    >>> round(unproject.reference.shortest_vector_length([[10, 0], [13, 4]]), 6)
+    5.0
     """
     integers, denominator = _read_points(points).scaled
     if len(integers) > _MAX_ENUMERATED:
@@ -72,17 +110,64 @@ def _enumerate(triangle: Floats) -> float:
 def beta_bound(d: int, k: int, *, shortest: Any = 1, delta: float = 0.01, printed: bool = False) -> int:
     """The beta with which Algorithm 1 succeeds with probability 1 - `delta` (Theorem 2).
 
-    `shortest` is lambda(X) or a lower bound on it. The proof needs the square of a count that the
-    theorem prints to the first power; `printed=True` gives the printed value.
+    Parameters
+    ----------
+    d, k : int
+    shortest : positive number
+        lambda(X), or a lower bound on it.
+    delta : float
+    printed : bool
+        Give the value as printed, with the first power of a count that the proof needs squared.
+
+    Returns
+    -------
+    int
+
+    Raises
+    ------
+    InputError
+        If an argument is out of range, or beta would have over 10**8 bits.
+
+    Examples
+    --------
+    >>> unproject.reference.beta_bound(3, 2).bit_length()
+    99
     """
     d, k = as_count(d, "d"), as_count(k, "k")
     return _bound(d, d * k, 16 * k**2, 8, as_positive(shortest, "shortest"), delta, printed)
 
 
 def phase_beta_bound(d: int, *, length: Any = 1, delta: float = 0.01, printed: bool = False) -> int:
-    """The same for Algorithm 2 (Theorem 12), where `length` is that of the signal."""
+    """The beta with which Algorithm 2 succeeds with probability 1 - `delta` (Theorem 12).
+
+    Parameters
+    ----------
+    d : int
+    length : positive number
+        That of the signal, or a lower bound on it.
+    delta : float
+    printed : bool
+        Give the value as printed, which lacks a union bound, and spends all of `delta` on each of the two
+        events that the proof needs.
+
+    Returns
+    -------
+    int
+
+    Raises
+    ------
+    InputError
+        If an argument is out of range, or beta would have over 10**8 bits.
+
+    Examples
+    --------
+    >>> unproject.reference.phase_beta_bound(3).bit_length()
+    52
+    """
     d = as_count(d, "d")
-    return _bound(d, d, 2, 4, as_positive(length, "length"), delta, printed)
+    # Halving delta for Lemmas 13 and 15 quadruples the factor, as it does in Theorem 2.
+    factor, events = (2, 4) if printed else (8, 8)
+    return _bound(d, d, factor, events, as_positive(length, "length"), delta, printed)
 
 
 def _bound(d: int, rank: int, factor: int, events: int, shortest: Fraction, delta: Any, printed: bool) -> int:

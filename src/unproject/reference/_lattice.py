@@ -112,9 +112,32 @@ def _read_magnitudes(directions: Any, magnitudes: Any) -> tuple[Numbers, Numbers
 
 
 def lattice_bases(directions: Any, values: Any, beta: Any) -> list[list[list[int]]]:
-    """The k bases that Algorithm 1 reduces, each as dk + 1 rows of dk + 2 Python integers.
+    """The k bases that Algorithm 1 reduces in step 7.
 
-    A row that is +-(1, z, small), with z holding one 1 for each measurement, marks one point's values.
+    Parameters
+    ----------
+    directions : (n, d)
+    values : (n, k), each row in any order
+    beta : positive number
+
+    Returns
+    -------
+    list of k bases
+        Each has dk + 1 rows of dk + 2 Python integers. A row that is +-(1, z, small), with z holding one 1
+        for each measurement, marks one point's values.
+
+    Raises
+    ------
+    InputError
+        If the shapes disagree, or there are fewer than d + 1 measurements.
+    RecoveryError
+        If the first d directions are dependent.
+
+    Examples
+    --------
+    >>> data = unproject.simulate(3, 2, 4)
+    >>> np.shape(unproject.reference.lattice_bases(data.directions, data.values, 2**40))
+    (2, 7, 8)
     """
     matrix, numbers = _read(directions, values)
     knapsack, scale = make_knapsack(matrix, *numbers.scaled), as_positive(beta, "beta")
@@ -129,11 +152,25 @@ def lattice_recover(directions: Any, values: Any, beta: Any = None) -> Floats:
     directions : (n, d)
     values : (n, k), each row in any order
     beta : positive number, optional
-        By default the bound of Theorem 2 on exact input, and what the digits support on rounded input.
+        By default the theorem's bound on exact input, and what the digits support on rounded input.
 
     Returns
     -------
-    (k, d) float64, rows in lexicographic order. "Failure" is a `RecoveryError`.
+    (k, d) float64, rows in lexicographic order
+
+    Raises
+    ------
+    InputError
+        If the shapes disagree, or there are fewer than d + 1 measurements.
+    RecoveryError
+        Where the algorithm returns "failure".
+
+    Examples
+    --------
+    >>> data = unproject.simulate(5, 2, 6)
+    >>> points = unproject.reference.lattice_recover(data.directions, data.values)
+    >>> bool(unproject.matching_error(points, data.points) < 1e-9)
+    True
     """
     matrix, numbers = _read(directions, values)
     knapsack = make_knapsack(matrix, *numbers.scaled)
@@ -170,9 +207,32 @@ def _algorithm_1(knapsack: Knapsack, beta: Any, bits: float, exact: bool) -> Flo
 
 
 def lattice_phase(directions: Any, magnitudes: Any, beta: Any = None) -> Floats:
-    """Algorithm 2: a real signal, shape (d,), from the first d + 1 magnitudes of its projections.
+    """Algorithm 2: a real signal from the first d + 1 magnitudes of its projections.
 
-    The sign cannot be known, so the largest entry is made positive. `beta` is as for `lattice_recover`.
+    Parameters
+    ----------
+    directions : (n, d)
+    magnitudes : (n,)
+    beta : positive number, optional
+        By default the theorem's bound on exact input, and what the digits support on rounded input.
+
+    Returns
+    -------
+    (d,) float64
+        The sign cannot be known, so the largest entry is made positive.
+
+    Raises
+    ------
+    InputError
+        If the shapes disagree, or there are fewer than d + 1 measurements.
+    RecoveryError
+        If no signs fit.
+
+    Examples
+    --------
+    >>> directions = np.random.default_rng(0).standard_normal((4, 3))
+    >>> unproject.reference.lattice_phase(directions, abs(directions @ [1, -2, 3])).round(6).tolist()
+    [1.0, -2.0, 3.0]
     """
     matrix, numbers = _read_magnitudes(directions, magnitudes)
     knapsack = make_knapsack(matrix, *numbers.scaled)
@@ -191,7 +251,32 @@ def lattice_phase(directions: Any, magnitudes: Any, beta: Any = None) -> Floats:
 
 
 def shifted_phase(directions: Any, magnitudes: Any, rng: Any = 0) -> Floats:
-    """Section 3.3: Algorithm 1 on the points z + x and z - x for a random z. Returns as `lattice_phase`."""
+    """Section 3.3: Algorithm 1 on the points z + x and z - x, for a random z.
+
+    Parameters
+    ----------
+    directions : (n, d)
+    magnitudes : (n,)
+    rng : int or Generator
+
+    Returns
+    -------
+    (d,) float64
+        The sign cannot be known, so the largest entry is made positive.
+
+    Raises
+    ------
+    InputError
+        If the shapes disagree, or there are fewer than d + 1 measurements.
+    RecoveryError
+        Where Algorithm 1 returns "failure".
+
+    Examples
+    --------
+    >>> directions = np.random.default_rng(0).standard_normal((4, 3))
+    >>> unproject.reference.shifted_phase(directions, abs(directions @ [1, -2, 3])).round(6).tolist()
+    [1.0, -2.0, 3.0]
+    """
     matrix, numbers = _read_magnitudes(directions, magnitudes)
     size = np.linalg.norm(numbers.floats) / (np.linalg.norm(matrix.floats) or 1)
     shift, shift_scale = Numbers(size * make_generator(rng).standard_normal(len(matrix.floats) - 1)).scaled

@@ -25,10 +25,25 @@ def moment_recover(directions: Any, values: Any, rng: Any = 0) -> Floats:
     directions : (n, d), independent standard Gaussian
     values : (n, k), each row in any order
         Both are read a block of rows at a time, so they may be memory-mapped or Dask arrays.
+    rng : int or Generator
 
     Returns
     -------
-    (k, d) float64, rows in lexicographic order.
+    (k, d) float64, rows in lexicographic order
+
+    Raises
+    ------
+    InputError
+        If the shapes disagree, or the moments would not fit in memory.
+    RecoveryError
+        If the second moment shows fewer than k independent points.
+
+    Examples
+    --------
+    >>> data = unproject.simulate(4, 2, 20_000, noise=0.1)
+    >>> points = unproject.reference.moment_recover(data.directions, data.values)
+    >>> bool(unproject.matching_error(points, data.points) < 0.2)
+    True
     """
     context = make_context(rng)
     if not (is_plain(directions) and is_plain(values) and len(directions) == len(values)):
