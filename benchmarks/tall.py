@@ -18,7 +18,7 @@ def run(rng, quick):
         "d = 50, k = 4, noise 0.3, not given. The error times √n is level if the error falls as 1/√n. "
         "Memory is the "
         "peak that `tracemalloc` sees with the directions mapped from disk, over their size. The last column "
-        "is one product of the directions with the points, the least that any pass could cost.",
+        "is the time on one thread over that of one product of the directions with the points.",
         [
             "Rows",
             "Array, 1 thread",
@@ -28,7 +28,7 @@ def run(rng, quick):
             "Memory",
             "Error · √n",
             "Coverage",
-            "Product",
+            "Products",
         ],
     )
     for n, seed in zip([100_000] if quick else [200_000, 200_000, 2_000_000], seeds(rng, 3), strict=False):
@@ -48,8 +48,14 @@ def run(rng, quick):
             unproject.matching_error(result.points, truth) * n**0.5,
             np.mean(z_scores(result, truth) < 1.96),
         )
-        product = timed(np.matmul, directions, truth.T)[1]
-        cells = [*map(duration, times), f"{memory:.0%}", f"{error:.2f}", f"{covered:.0%}", duration(product)]
+        product = min(timed(np.matmul, directions, truth.T)[1] for _ in range(3))
+        cells = [
+            *map(duration, times),
+            f"{memory:.0%}",
+            f"{error:.2f}",
+            f"{covered:.0%}",
+            f"{times[0] / product:.0f}",
+        ]
         table.rows.append([f"{n:,}", *cells])
     table.rows = table.rows[-2:]  # The first run also loads the kernels.
     return [table]

@@ -14,7 +14,7 @@ from unproject._model.numbers import as_numbers
 from unproject._model.problem import make_problem
 from unproject._model.types import Floats
 from unproject._numerics.blas import serial_blas
-from unproject._planning.ranking import Planned, check_method, plan_problem, with_evident_k
+from unproject._planning.ranking import Planned, check_method, plan_problem, with_evident_k, with_row_noise
 from unproject._planning.refine import solve_refined
 from unproject._planning.solve import examine, solve
 from unproject._result.fields import Status
@@ -41,13 +41,14 @@ def recover(
 
     Parameters
     ----------
-    directions : (n, d), or (n, r, d) for vector views
-    values : (n, k), (n, k, r), or a list of n arrays of any lengths
+    directions : (n, d), (n, r, d) for vector views, or Projections, Cameras or TiltSeries
+    values : (n, k), (n, k, r), a list of n arrays of any lengths, or Observations
         Each measurement's values in any order; NaN pads short rows. Every digit given is kept.
     k : int, "auto" or None
         The number of points. None takes the rows' common length, or estimates it if they differ.
     noise : float, (n,), (n, r) or None
-        The standard deviation of the values. None estimates it.
+        The standard deviation of the values. None estimates it. A level that the residuals contradict is
+        corrected, and the message says so. Zero accepts nothing coarser than rounding.
     bounds : (low, high) or None
         A box that the points are known to lie in.
     refine : bool or names of parts
@@ -67,6 +68,24 @@ def recover(
         Raise `RecoveryError`, which carries the result, unless the status is "solved".
     progress : callable or None
         Called now and then with an object that has `task`, `done` and `total`.
+
+    Returns
+    -------
+    Result
+        The points in lexicographic order, each with its probability and standard errors, and a status.
+
+    Raises
+    ------
+    InputError
+        If the input is malformed or past a limit.
+    RecoveryError
+        With `strict`, unless the status is "solved".
+
+    Examples
+    --------
+    >>> result = unproject.recover([[1, 0], [0, 1], [1, 1]], [[4, 1], [2, 9], [13, 3]])
+    >>> result.status, result.points.round(6).tolist()
+    ('solved', [[1.0, 2.0], [4.0, 9.0]])
     """
     context = make_context(rng, time_limit, n_jobs, progress)
     method = check_method(method)
@@ -88,7 +107,33 @@ def insist(result: Result, strict: bool) -> Result:
 
 
 def verify(directions: Any, values: Any, points: Any, noise: Any = None, *, bounds: Any = None) -> Result:
-    """Judge points, wherever they came from. The result holds them unmoved, in lexicographic order."""
+    """Judge points, wherever they came from, as `recover` would if a solver had found them.
+
+    Parameters
+    ----------
+    directions, values, noise, bounds
+        As in `recover`.
+    points : (k, d)
+
+    Returns
+    -------
+    Result
+        It holds the points unmoved, in lexicographic order. A point that is not, to within the errors, where
+        the data puts one has probability zero, and the status is then "failed".
+
+    Raises
+    ------
+    InputError
+        If the input is malformed or past a limit.
+
+    Examples
+    --------
+    >>> directions, values = [[1, 0], [0, 1], [1, 1]], [[4, 1], [2, 9], [13, 3]]
+    >>> unproject.verify(directions, values, [[1, 2], [4, 9]]).status
+    'solved'
+    >>> unproject.verify(directions, values, [[1, 9], [4, 2]]).status
+    'failed'
+    """
     context = make_context()
     if tall := as_tall(directions, values, None, noise, bounds):
         given = _read_points(points, tall.directions.shape[1])
@@ -114,7 +159,31 @@ def plan(
     bounds: Any = None,
     method: str = "auto",
 ) -> list[Planned]:
-    """The solvers that `recover` would try, in order, followed by those it would not, with the reason."""
+    """The solvers that `recover` would try, in order, followed by those it would not. None is run.
+
+    Parameters
+    ----------
+    directions, values, k, noise, bounds, method
+        As in `recover`.
+
+    Returns
+    -------
+    list of Planned
+        Each has `method`, the estimated `seconds`, `memory` and `chance`, and a `refusal` or None.
+
+    Raises
+    ------
+    InputError
+        If the input is malformed or past a limit.
+
+    Examples
+    --------
+    >>> data = unproject.simulate(d=30, k=4, n=38)
+    >>> unproject.plan(data.directions, data.values)[0].method
+    'lattice'
+    """
     problem = make_problem(make_design(directions, noise, bounds), values, k)
     with serial_blas():
-        return [entry for entry, _ in plan_problem(with_evident_k(problem), check_method(method))]
+        return [
+            entry for entry, _ in plan_problem(with_evident_k(with_row_noise(problem)), check_method(method))
+        ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +12,6 @@ from unproject._model.types import Floats
 from unproject._numerics.least_squares import independent_rows
 from unproject._numerics.scaling import Scaling, rows_are_unequal, scale_design
 
-_SAMPLES = 12
-"""Of three fifths of the views. One of them leaves out any two vital views nine times in ten."""
 _UNCOUPLED = 1e-10
 """A coefficient below this, between directions of unit length, is rounding error."""
 
@@ -65,32 +62,6 @@ def exchange_blocks(
             for b in np.flatnonzero(differ[0] & differ[1])[:1]:
                 return _traded(points, inside, a, int(b))
     return None
-
-
-def bridged_blocks(design: Design) -> list[tuple[Floats, Floats]]:
-    """Blocks of coordinates that only a few views tie to the rest, in the form that `_blocks` gives."""
-    rows, size = design.derived(_scaling).fit.matrix, max(design.d + 2, 3 * design.n // 5)
-    if design.n <= size or (
-        _one_row_ties_all(rows, _UNCOUPLED) and _one_row_ties_all(rows[::-1], _UNCOUPLED)
-    ):
-        return []
-    rng = np.random.default_rng(0)
-    samples = (design.select(rng.choice(design.n, size, replace=False)) for _ in range(_SAMPLES))
-    return max((_blocks(sample, _UNCOUPLED) for sample in samples), key=len)
-
-
-def bridged_exchanges(design: Design, points: Floats, gate: Floats) -> Iterator[Floats]:
-    """Trades of a bridged block between two points that move no scalar value beyond its row's gate."""
-    blocks = design.derived(bridged_blocks)
-    for seen, moves in blocks if len(blocks) > 1 else ():
-        inside = points @ seen.T @ moves.T
-        parts = [design.directions[:, 0] @ part.T / gate[:, None] for part in (inside, points - inside)]
-        # Only the rows that see both parts can tell, and they cannot if either part is about equal.
-        bridges = np.minimum(*(np.ptp(part, axis=1) for part in parts)) > 0.01
-        for a in range(len(points)):
-            shifts = np.minimum(*(np.abs(part[bridges, :a] - part[bridges, a, None]) for part in parts))
-            for b in np.flatnonzero((shifts < 1).all(axis=0)):
-                yield _traded(points, inside, a, int(b))
 
 
 def _traded(points: Floats, inside: Floats, a: int, b: int) -> Floats:

@@ -163,7 +163,7 @@ def _lacks(reading: Reading, other: Reading) -> Bools:
 
 
 def _coincides(points: Floats, reading: Reading, instead: Floats | None = None) -> bool:
-    """Whether points are so near a reading's, or others `instead`, that fitting them could show nothing new."""
+    """Whether points are so near a reading's, or others `instead`, that a fit could show nothing new."""
     if reading.hopeless or len(points) != len(reading.points):
         return False
     errors = (
