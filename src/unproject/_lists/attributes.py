@@ -113,7 +113,8 @@ def _fit(attribute: Attribute, recorded: Floats, view: Ints, picks: Ints) -> Att
     least = least if 2 * len(distinct) < len(recorded) else 1e-9 * spread
     attribute = replace(attribute, spread=spread, scatter=spread)
     _, squares, freedom = attribute._weights(levels, picks)
-    scatter = math.sqrt(float(np.median(squares / np.maximum(freedom - 0.6, 0.4))))
+    # From the lower quartile, since in a busy event most tracks may be ghosts at first.
+    scatter = math.sqrt(2 * float(np.quantile(squares / np.maximum(freedom - 0.6, 0.4), 0.25)))
     for _ in range(_STEPS):
         attribute = replace(attribute, scatter=min(max(scatter, least), spread))
         weights = attribute._weights(levels, picks)[0]

@@ -87,7 +87,7 @@ class Choice:
         pack, pool = self._pack, self.pool
         reading, rows = self._reading(events), np.flatnonzero(events[pool.event])
         roots = every = rows[self.chosen[rows]]
-        set_prices(market, rows, roots)
+        set_prices(market, rows, roots, pool.event)
         self.weights[rows], self.ceiling[rows], self._cut_short[rows], self.cheapest[events] = (
             0,
             1,
@@ -116,15 +116,33 @@ class Choice:
         self, roots: Ints, market: Market, reading: Reading, gains: Ints
     ) -> Generator[float, None, None]:
         """Where values are tied, countless exchanges move no point. Look again at the others."""
-        held, rows = reading.owner[self.pool.picks], np.arange(len(self.pool))
-        moves = np.linalg.norm(reading.points[held] - reading.points[:, None], axis=2)
-        moves[(held < 0) | (moves > reading.radii[held])] = np.inf
-        home = np.where(np.isfinite(moves).any(axis=1), held[rows, moves.argmin(axis=1)], -1)
-        cut_short = yield from self._sweep(
-            roots, market, reading, _WEIGHING[1], gains, (home >= 0) & ~self.chosen
+        variants = self._homes(np.flatnonzero(~self.chosen), reading) >= 0
+        cut_short = yield from self._sweep(roots, market, reading, _WEIGHING[1], gains, variants)
+        self.ceiling[cut_short] = np.minimum(self._believed(reading, np.flatnonzero(cut_short)), _UNWEIGHED)
+
+    def _homes(self, rows: Ints, reading: Reading) -> Ints:
+        """For each track among these rows, the chosen point of which it is a variant. Otherwise -1."""
+        held, homes = reading.owner[self.pool.picks[rows]], np.full(len(self.pool), -1)
+        offsets = reading.points[held] - reading.points[rows, None]
+        moves = np.einsum("tnd,tnd->tn", offsets, offsets)
+        moves[(held < 0) | (moves > reading.radii[held] ** 2)] = np.inf
+        nearest = np.arange(len(rows)), moves.argmin(axis=1)
+        homes[rows] = np.where(np.isfinite(moves[nearest]), held[nearest], -1)
+        return homes
+
+    def _believed(self, reading: Reading, roots: Ints) -> Floats:
+        """The chance of each of these points and its variants, by belief propagation.
+
+        That misses short loops, which exchanges weigh exactly, but it sees the many long ones that they miss.
+        """
+        doubted = (
+            np.bincount(self.pool.event[roots], self.chances[roots] < 1 - _NO_DOUBT / 10, self._pack.size) > 0
         )
-        believed = np.bincount(home + 1, self.chances, len(rows) + 1)[1:]
-        self.ceiling[cut_short] = np.minimum(believed[cut_short], _UNWEIGHED)
+        others = np.flatnonzero(~self.chosen & (self.chances > _NO_DOUBT / 100) & doubted[self.pool.event])
+        variants = np.bincount(
+            self._homes(others, reading)[others] + 1, self.chances[others], len(self.pool) + 1
+        )
+        return np.minimum(self.chances[roots] + variants[roots + 1], 1)
 
     def _sweep(
         self,

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from unproject._lists.findings import Findings
 from unproject._lists.fit import least_squares
 from unproject._lists.model import Model
-from unproject._lists.neighbours import nearest_other, share
+from unproject._lists.neighbours import share
 from unproject._lists.pack import Pack
 from unproject._lists.rates import chance_of_wide
 from unproject._lists.score import HIDDEN
@@ -32,7 +32,7 @@ def gather(findings: Findings) -> Evidence:
     fit = least_squares(geometry, pack.values, precision, picks, points.points, errors=True)
     # On clean data a shared value has no weight at all, and the rest may fix no point.
     places = np.where(np.isnan(fit.volume)[:, None], points.points, fit.points)
-    variances = np.einsum("ca,tab,cb->tc", geometry.outward, fit.covariance, geometry.outward)
+    variances = np.einsum("tk,ck->tc", fit.covariance.reshape(-1, geometry.d**2), geometry.squared_outward)
     seen, where = picks >= 0, geometry.to_caller(places)
     if pack.bent:
         where, misfit = _fit_pixels(pack, picks, precision, where)
@@ -96,8 +96,9 @@ def _crowding(findings: Findings) -> Floats:
     model, points = findings.model, findings.points
     if model.pack.geometry.few_views:
         return np.zeros(len(points))
-    other, distance = nearest_other(model.pack, _CONFUSED * model.noise, findings.usable)
-    confused = np.append((other >= 0) & (distance > 0), np.zeros(-HIDDEN, bool))
+    other, distance = model.pack.neighbours
+    near = (other >= 0) & (distance > 0) & (distance < _CONFUSED * model.noise[model.pack.event])
+    confused = np.append(near & findings.usable[other], np.zeros(-HIDDEN, bool))
     return np.asarray(confused[points.picks].sum(axis=1) / points.hits)
 
 

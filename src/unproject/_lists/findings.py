@@ -9,12 +9,12 @@ import numpy as np
 from scipy.special import gammaln
 
 from unproject._lists.choose import LIMIT, Choice
+from unproject._lists.counts import Counts, perfect_counts
 from unproject._lists.exchange import ANY, BLUR, CHANGE, FAR
 from unproject._lists.model import Model
 from unproject._lists.noise import cost_of_level
-from unproject._lists.rates import Counts, is_checked
 from unproject._lists.score import HIDDEN
-from unproject._lists.tracks import Tracks, owners, stack
+from unproject._lists.tracks import Tracks, is_checked, owners, stack
 from unproject._lists.twins import find_twins
 from unproject._model.likelihood import MISSTATED, SOLVED, UNSEEN, chance_of
 from unproject._model.types import Bools, Floats, Ints
@@ -39,13 +39,12 @@ class Findings:
         """Whether no track was lost to the width of the beam."""
         self.rivals: dict[int, Floats] = {}
         """For events that have one, the best set of points that differs from the chosen."""
-        perfect = pack.counts.astype(float)
-        self.counts = Counts(perfect[:, 0].copy(), perfect, *np.zeros((3, *perfect.shape)))
+        self.counts = perfect_counts(pack)
         self._closed: list[tuple[Tracks, Floats]] = []
         self._choices: list[tuple[Choice, Bools]] = []
 
     def count(self, events: Bools, counts: Counts) -> None:
-        for ours, theirs in zip(vars(self.counts).values(), vars(counts).values(), strict=True):
+        for ours, theirs in zip(self.counts, counts, strict=True):
             ours[events] = theirs[events]
 
     def close(self, events: Bools, model: Model, choice: Choice, thorough: Bools, unlisted: Bools) -> None:

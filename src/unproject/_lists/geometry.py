@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from unproject._model.design import Design
 from unproject._model.types import Floats, Ints
-from unproject._numerics.jit import kernel
+from unproject._numerics.jit import bare_kernel, kernel
 from unproject._numerics.scaling import scale_design
 
 _FEW_SPARE_VIEWS = 5
@@ -44,20 +45,32 @@ class Geometry:
         )
         """Zero where values do not fold."""
         self.folded: bool = period is not None
+        field = design.views.coverage.field
+        self.field: Floats = (
+            np.full((2, n, r), [[[-np.inf]], [[np.inf]]]) if field is None else field * self.weights
+        )
         self.noise: float | None = None if design.noise is None else float(design.noise.min())
         self.bounds = design.bounds
         self.spare: int = n * r - d
         self.fixing: int = -(-d // r)
         """The fewest views that can fix a point."""
+        self.checking: int = min(self.fixing + 1, n)
+        """The fewest that can also check it, or all there are."""
         self.few_views: bool = n - self.fixing <= _FEW_SPARE_VIEWS
         self.sizes: Any = ((0,) * d, (0,) * r) if (d, r) in _UNROLLED else (np.zeros(d), np.zeros(r))
         """Two things whose lengths are d and r. A tuple's length is known when a kernel is compiled."""
         self._routes: dict[int, Ints] = {}
 
+    @cached_property
+    def squared_outward(self) -> Floats:
+        """Takes a flattened covariance to the variances of the caller's coordinates."""
+        return (self.outward[:, :, None] * self.outward[:, None]).reshape(len(self.outward), -1)
+
     def project(self, points: Floats) -> Floats:
         """Shape (points, n, r). Not through BLAS, whose rounding depends on how many points there are."""
-        images = np.einsum("td,nrd->tnr", points, self.matrices[:, :, :-1]) + self.matrices[:, :, -1]
-        return np.asarray(images[:, :, :-1] / images[:, :, -1:])
+        images = np.empty((len(points), self.n, self.r))
+        _project(self.matrices, np.ascontiguousarray(points), images)
+        return images
 
     def to_caller(self, points: Floats) -> Floats:
         return np.asarray(np.einsum("td,cd->tc", points, self.outward))
@@ -72,6 +85,22 @@ class Geometry:
         for first in set(firsts.tolist()) - set(self._routes):
             self._routes[first] = _best_predicted(self.directions, first, 3 * self.d + 12)
         return np.array([self._routes[first] for first in firsts.tolist()])
+
+
+@bare_kernel
+def _project(matrices: Floats, points: Floats, images: Floats) -> None:
+    (count, n, r), d = images.shape, points.shape[1]
+    for t in range(count):
+        for i in range(n):
+            depth = 1.0
+            for c in range(r, -1, -1):
+                image = matrices[i, c, d]
+                for a in range(d):
+                    image += matrices[i, c, a] * points[t, a]
+                if c == r:
+                    depth = image
+                else:
+                    images[t, i, c] = image / depth
 
 
 @kernel

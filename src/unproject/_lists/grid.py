@@ -14,8 +14,6 @@ LOW, HIGH, MEAN, VARIANCE = range(4)
 """What `moments` holds for each cell and coordinate."""
 _OUTLYING = 4.0
 """Values this many deviations out are left out of the moments, so that one gross value spoils nothing."""
-_WINDOW = (8, 3)
-"""Bins on either side that a local density is taken from, in one dimension and in two."""
 
 
 class Grid(NamedTuple):
@@ -60,11 +58,11 @@ def within(
     return found, squares
 
 
-def local_density(grid: Grid, start: Ints) -> Floats:
-    """At each spot, the number of others per unit of volume in the first two coordinates."""
-    density = np.empty(len(grid.named))
-    _count_neighbours(grid, start, density)
-    return density
+def nearest_others(grid: Grid, start: Ints, limits: Floats, values: int) -> tuple[Ints, Floats]:
+    """For each value, the nearest other within its cell's limit, or -1, and the distance or the limit."""
+    other, distance = np.full(values, -1), np.full(values, np.inf)
+    _nearest_others(grid, start, limits, other, distance)
+    return other, np.sqrt(distance)
 
 
 @bare_step
@@ -142,23 +140,23 @@ def _within(
 
 
 @bare_kernel
-def _count_neighbours(grid: Grid, start: Ints, density: Floats) -> None:
+def _nearest_others(grid: Grid, start: Ints, limits: Floats, other: Ints, squares: Floats) -> None:
     r = grid.spots.shape[1]
-    reach = _WINDOW[0] if r == 1 else _WINDOW[1]
     for cell in range(len(start) - 1):
-        first, columns, rows = grid.layout[cell, 0], grid.layout[cell, 1], grid.layout[cell, 2]
-        count = start[cell + 1] - start[cell]
-        # The values' own range falls short of the one that they were drawn from.
-        per_bin = grid.frame[cell, 0, 1] * (count - 1) / (count + 1)
-        per_bin *= grid.frame[cell, 1, 1] * (count - 1) / (count + 1) if r > 1 else 1.0
-        for row in range(rows):
-            top, bottom = max(row - reach, 0), min(row + reach + 1, rows)
-            for column in range(columns):
-                left, right, near = max(column - reach, 0), min(column + reach + 1, columns), -1
-                for other in range(top, bottom):
-                    near += (
-                        grid.bins[first + other * columns + right] - grid.bins[first + other * columns + left]
-                    )
-                at = first + row * columns + column
-                for s in range(grid.bins[at], grid.bins[at + 1]):
-                    density[s] = near * per_bin / ((right - left) * (bottom - top))
+        limit = limits[cell]
+        for s in range(start[cell], start[cell + 1]):
+            squares[grid.named[s]] = min(squares[grid.named[s]], limit * limit)
+        for s in range(start[cell], start[cell + 1]):
+            x, y, v = grid.spots[s, 0], grid.spots[s, min(r - 1, 1)], grid.named[s]
+            left, right = _bin(grid, cell, 0, x - limit), _bin(grid, cell, 0, x + limit)
+            # Each pair is met once, from its earlier spot.
+            for row in range(_bin(grid, cell, 1, y), _bin(grid, cell, 1, y + limit) + 1):
+                base = grid.layout[cell, 0] + row * grid.layout[cell, 1]
+                for later in range(max(grid.bins[base + left], s + 1), grid.bins[base + right + 1]):
+                    square, w = 0.0, grid.named[later]
+                    for c in range(r):
+                        square += (grid.spots[later, c] - grid.spots[s, c]) ** 2
+                    if square < squares[v] and v != w:
+                        squares[v], other[v] = square, w
+                    if square < squares[w] and v != w:
+                        squares[w], other[w] = square, v

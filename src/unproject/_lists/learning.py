@@ -13,9 +13,9 @@ from unproject._lists.grid import MEAN, VARIANCE
 from unproject._lists.noise import SIGNIFICANT, find_noise
 from unproject._lists.pack import Pack
 from unproject._lists.prior import Prior
-from unproject._lists.rates import chance_of_wide, is_checked
+from unproject._lists.rates import chance_of_wide
 from unproject._lists.search import finish, search
-from unproject._lists.tracks import Tracks, spare
+from unproject._lists.tracks import Tracks, is_checked, spare
 from unproject._model.context import Deadline
 from unproject._model.likelihood import MISSTATED, TAIL_SHARE, TAIL_WIDTH
 from unproject._model.types import Floats
@@ -89,7 +89,7 @@ def _update(prior: Prior, findings: Findings) -> Prior:
         prior,
         weight=min(pack.size / 2, _WEIGHT),
         count=float(counts.points.mean()),
-        miss=counts.misses.sum(axis=0) / np.maximum(counts.trials.sum(axis=0), 1),
+        miss=counts.misses.sum(axis=0) / np.maximum((counts.hits + counts.misses).sum(axis=0), 1),
         strays=counts.strays.mean(axis=0),
         noise=noise,
         tail=tail,

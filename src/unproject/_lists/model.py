@@ -10,17 +10,15 @@ import numpy as np
 from scipy.special import entr, gammaln
 
 from unproject._lists.attributes import Attribute, track_means
-from unproject._lists.pack import Pack, log_student
-from unproject._lists.score import HIDDEN, Rates, Table, score_all
+from unproject._lists.pack import Pack
+from unproject._lists.score import HIDDEN, LIKELIHOOD, PRIOR, SCORE, Rates, Scene, Table, score_all
 from unproject._lists.tracks import Tracks, projections, spare
 from unproject._model.types import Bools, Floats
 
-IMPOSSIBLE = -1e3
 _MERGING = 0.7
 """The chance that two projections closer than the resolution give one value."""
 _BEYOND_BOUNDS = 8.0
 """Standard errors of a point seen in every view. One seen in fewer has larger errors."""
-_BEYOND_HISTOGRAM = 0.02
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,7 +47,7 @@ class Model:
     background: Floats
     """For each value, the log of the density there of values that need no further point."""
     histogram: Floats | None = None
-    """Shape (events, d, 2 + bins): the low edge of the points, bins per unit, and the log densities."""
+    """Where the points lie, as `score.Scene` has it."""
     attributes: tuple[Attribute, ...] = ()
     points: Tracks | None = None
     """Those that the parameters were fitted to."""
@@ -73,53 +71,39 @@ class Model:
             self._rates.worth - peak.ravel()[pack.cell] + np.log(pack.precision).sum(axis=1) / 2
         )
 
-    def scores(self, tracks: Tracks) -> Floats:
-        return self._score(tracks)[0]
-
-    def _score(self, tracks: Tracks) -> tuple[Floats, Floats]:
-        pack, geometry = self.pack, self.pack.geometry
-        table = Table(
-            tracks.event,
-            tracks.picks,
-            tracks.squares,
-            self.log_prior(tracks) + tracks.volume,
-            self._merging(tracks),
-        )
-        both = np.empty((2, len(tracks)))
-        score_all(table, self._rates, geometry.r, geometry.d, *both)
-        for attribute, levels in self._levels:
-            both += attribute.gains(levels, tracks.picks)
+    @cached_property
+    def _scene(self) -> Scene:
+        pack, geometry, limits = self.pack, self.pack.geometry, np.empty((0, 0, 0))
         if geometry.bounds is not None:
-            where, errors = geometry.to_caller(tracks.points), np.linalg.norm(geometry.outward, axis=1)
-            slack = _BEYOND_BOUNDS * (self.noise * pack.coarsest)[tracks.event, None] * errors
-            both[
-                0, ((where < geometry.bounds[0] - slack) | (where > geometry.bounds[1] + slack)).any(axis=1)
-            ] = IMPOSSIBLE
-        return both[0], both[1]
+            slack = np.outer(
+                _BEYOND_BOUNDS * self.noise * pack.coarsest, np.linalg.norm(geometry.outward, axis=1)
+            )
+            limits = geometry.bounds + np.stack([-slack, slack], axis=1)
+        histogram = np.empty((0, 0, 0)) if self.histogram is None else self.histogram
+        return Scene(pack.centre, pack.radius, pack.densities[1], geometry.outward, limits, histogram)
+
+    def scores(self, tracks: Tracks) -> Floats:
+        return np.asarray(self.terms(tracks)[SCORE])
+
+    def terms(self, tracks: Tracks) -> Floats:
+        """Shape (3, tracks): what `score.score_all` writes, with the attributes' part added."""
+        terms = np.empty((3, len(tracks)))
+        score_all(
+            Table(*vars(tracks).values(), self._merging(tracks)),
+            self._rates,
+            self._scene,
+            self.pack.geometry.r,
+            terms,
+        )
+        for attribute, levels in self._levels:
+            terms[:PRIOR] += attribute.gains(levels, tracks.picks)
+        return terms
 
     @cached_property
     def _levels(self) -> list[tuple[Attribute, Floats]]:
         pack = self.pack
         known = [each for each in self.attributes if each.name in pack.attributes]
         return [(each, each.levels(pack.attributes[each.name], pack.view)) for each in known]
-
-    def log_prior(self, tracks: Tracks) -> Floats:
-        """The log of the probability density of points at each track's."""
-        pack, event, (r, d) = self.pack, tracks.event, (self.pack.geometry.r, self.pack.geometry.d)
-        offsets = tracks.points - pack.centre.take(event, axis=0)
-        density = log_student(np.einsum("td,td->t", offsets, offsets) * (pack.radius**-2)[event], d)
-        # Where values crowd, so do their points.
-        crowding = np.einsum("tn->t", np.append(pack.densities[1], np.zeros(-HIDDEN))[tracks.picks])
-        density += crowding * (d / r) / tracks.hits - (d * np.log(pack.radius))[event]
-        if self.histogram is None:
-            return np.asarray(density)
-        edges = self.histogram[:, :, :2].take(event, axis=0)
-        places = (pack.geometry.to_caller(tracks.points) - edges[:, :, 0]) * edges[:, :, 1]
-        bins = np.clip(places + 3, 2, self.histogram.shape[2] - 1).astype(np.intp)
-        found = np.einsum("td->t", self.histogram[event[:, None], np.arange(d), bins])
-        return np.where(
-            edges[:, 0, 1] > 0, np.logaddexp(found, density + math.log(_BEYOND_HISTOGRAM)), density
-        )
 
     def _merging(self, tracks: Tracks) -> Floats:
         pack, reach = self.pack, self.reach
@@ -154,7 +138,7 @@ class Model:
         pack, (n, r) = self.pack, (self.pack.geometry.n, self.pack.geometry.r)
         weights = (1.0 if chances is None else chances) * (spare(pack, points) > 0)
         chance = np.einsum("tn->t", np.append(pack.densities[0], np.zeros(-HIDDEN))[points.picks])
-        fit = weights * (self._score(points)[1] - chance)
+        fit = weights * (self.terms(points)[LIKELIHOOD] - chance)
         if len(merging := self._merging(points)):
             # A merged value stands where its second point puts it, too.
             closeness = r * np.log(pack.spread / np.maximum(self.reach, pack.rounding)) - np.log(

@@ -6,7 +6,7 @@ import numpy as np
 
 from unproject._lists.model import Model
 from unproject._lists.pack import Pack
-from unproject._lists.score import HIDDEN
+from unproject._lists.score import HIDDEN, PRIOR
 from unproject._lists.tracks import Tracks, owners
 from unproject._model.likelihood import UNSEEN
 from unproject._model.types import Bools, Floats, Ints
@@ -18,27 +18,13 @@ _FINEST_REPEAT = 1e-3
 _USUAL_MISS = 0.05
 
 
-def nearest_other(pack: Pack, limits: Floats, usable: Bools) -> tuple[Ints, Floats]:
-    """For each usable value, the nearest other within its event's limit, or -1, and the distance or limit."""
-    spots = np.flatnonzero(usable[pack.grid.named])
-    names = pack.grid.named[spots]
-    found, squares = pack.nearest(
-        pack.cell[names], pack.grid.spots.take(spots, axis=0), limits[pack.event[names]], 2, usable
-    )
-    other, distance = np.full(len(usable), -1), limits[pack.event]
-    other[names], distance[names] = (
-        np.where(found[:, 0] == names, found[:, 1], found[:, 0]),
-        np.sqrt(squares[:, 1]),
-    )
-    return other, distance
-
-
 def find_resolution(pack: Pack, owned: Bools, noise: Floats) -> Floats:
     """The least gap between the values of two points; zero if they come as close as the noise."""
     resolution = np.minimum(pack.merge_limit, pack.prior.resolution)
-    if (owned := owned & (resolution > noise)[pack.event]).any():
-        gaps = nearest_other(pack, resolution, owned)[1]
-        np.minimum.at(resolution, pack.event, gaps)
+    if (resolution > noise).any():
+        other, distance = pack.neighbours
+        both = np.flatnonzero(owned & owned[other] & (other >= 0))
+        np.minimum.at(resolution, pack.event[both], distance[both])
     return np.where(resolution > noise, resolution, 0.0)
 
 
@@ -87,49 +73,48 @@ def share(model: Model, points: Tracks) -> tuple[Ints, Floats]:
     return np.where(np.isnan(np.append(span, np.nan))[joined], picks, joined), span
 
 
-def find_duplicates(model: Model, points: Tracks, usable: Bools, k: int | None) -> Bools:
+def find_duplicates(model: Model, points: Tracks, usable: Bools, k: int | None) -> Ints:
     """The values that are better read as second detections than as strays or as further points."""
-    pack, geometry, reach = (
-        model.pack,
-        model.pack.geometry,
-        np.minimum(_DUPLICATE_REACH * model.noise, model.pack.merge_limit / 3),
+    pack, geometry = model.pack, model.pack.geometry
+    reach = np.minimum(_DUPLICATE_REACH * model.noise, pack.merge_limit / 3)
+    other, distance = pack.neighbours
+    close = np.flatnonzero(distance < reach[pack.event])
+    if not len(close := close[usable[close] & usable[other[close]]]):
+        return close
+    owner = owners(pack, points)
+    paired = close[owner[other[close]] >= 0]
+    # Free values beside a point's are duplicates if there are far more than chance would put there.
+    loose, hits = paired[owner[paired] < 0], points.by_event(points.hits, pack.size)
+    crowding = (
+        pack.by_event(np.exp(pack.densities[0])) / np.maximum(pack.totals, 1) * (2 * reach) ** geometry.r
     )
-    other, owner = nearest_other(pack, reach, usable)[0], owners(pack, points)
-    if not (other >= 0).any():
-        return np.zeros(len(usable), bool)
-    # A point is another's copy if most of its values stand beside that one's.
-    beside = np.append(owner[other], np.full(-HIDDEN, -1))[points.picks]
-    rows, original = (
-        np.arange(len(points)),
-        np.sort(beside, axis=1)[np.arange(len(points)), -1 - points.hits // 2],
-    )
-    copy = (original >= 0) & (2 * (beside == original[:, None]).sum(axis=1) > points.hits)
-    copy &= points.hits - rows / len(points) < points.hits[original] - original / len(points)
-    distances = np.linalg.norm(points.points - points.points[original], axis=1)
-    copy &= distances < (reach * pack.radius / pack.spread)[points.event]
-    loose = (owner[:HIDDEN] < 0) & (owner[other] >= 0)
-    chance = (
-        pack.counts.ravel()[pack.cell] * np.exp(pack.densities[0]) * (2 * reach[pack.event]) ** geometry.r
-    )
-    expected, seen = (
-        pack.by_event(np.minimum(chance, 1) * (usable & (owner[:HIDDEN] < 0))),
-        pack.by_event(loose),
-    )
+    expected = np.minimum(crowding * pack.totals / geometry.n, 1) * (pack.totals - hits)
+    seen = np.bincount(pack.event[loose], minlength=pack.size)
     seen *= seen > 3 * expected + 3
-    copied, trials = (points.by_event(points.hits * part, pack.size) for part in (copy, ~copy))
-    earlier = pack.by_event(~usable)
-    rate = ((seen + copied + earlier)[points.event] - points.hits * copy + UNSEEN) / (
-        trials[points.event] + 1
-    )
-    rate, misses = np.clip(rate, 1e-9, 0.99), geometry.n - points.hits
-    side = 2 * np.maximum(reach, _FINEST_REPEAT * pack.spread) * pack.radius / pack.spread
+    loose = loose[seen[pack.event[loose]] > 0]
+    # A point may be another's copy if most of its values stand beside that one's.
+    paired = paired[owner[paired] >= 0]
+    couples, beside = np.unique(owner[paired] * len(points) + owner[other[paired]], return_counts=True)
+    copy, original = np.divmod(couples, len(points))
+    rank = points.hits - np.arange(len(points)) / len(points)
+    likely = (2 * beside > points.hits[copy]) & (rank[copy] < rank[original])
     if k is not None:
-        copy &= (points.by_event(None, pack.size) > k)[points.event]
+        likely &= (points.by_event(None, pack.size) > k)[points.event[copy]]
+    if not likely.any():
+        return loose
+    copies, side = points[copy[likely]], 2 * reach * pack.radius / pack.spread
+    copies = copies[
+        2 * np.linalg.norm(copies.points - points.points[original[likely]], axis=1) < side[copies.event]
+    ]
+    event, misses, copied = copies.event, geometry.n - copies.hits, copies.by_event(copies.hits, pack.size)
+    rate = ((seen + copied + pack.by_event(~usable))[event] - copies.hits + UNSEEN) / (hits - copied + 1)[
+        event
+    ]
+    rate, side = np.clip(rate, 1e-9, 0.99), np.maximum(side, 2 * _FINEST_REPEAT * pack.radius)
     as_point = (
-        np.log(model.count)[points.event]
-        + model.log_prior(points)
-        + geometry.d * np.log(side)[points.event]
+        np.log(model.count * side**geometry.d)[event]
+        + model.terms(copies)[PRIOR]
         + misses * np.log(_USUAL_MISS)
     )
-    copy &= points.hits * np.log(rate) + misses * np.log1p(-rate) > as_point
-    return np.asarray(np.append(copy, False)[owner[:HIDDEN]] | (loose & (seen > 0)[pack.event]))
+    picks = copies.picks[copies.hits * np.log(rate) + misses * np.log1p(-rate) > as_point]
+    return np.append(loose, picks[picks >= 0])

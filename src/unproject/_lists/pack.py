@@ -10,19 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from unproject._lists.density import SmoothLaw, log_densities
 from unproject._lists.fit import least_squares
 from unproject._lists.geometry import Geometry
-from unproject._lists.grid import MEAN, VARIANCE, local_density, make_grid, within
+from unproject._lists.grid import MEAN, VARIANCE, make_grid, nearest_others, within
 from unproject._lists.prior import Prior
 from unproject._model.design import Design
 from unproject._model.errors import InputError
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.least_squares import EPSILON
 
-STUDENT = 12.0
-"""Degrees of freedom of the smooth densities of points and values: near Gaussian, but outliers survive."""
-_SMOOTH = 20.0
-"""The number of values in a view at which their local density counts as much as the smooth one."""
 _BORROWED = 3.0
 """The weight, in values, of the whole event's spread in each view's own."""
 _MERGE_LIMIT = 0.15
@@ -151,7 +148,7 @@ class Pack:
         """The standard deviation of a typical view's values."""
         self.radius: Floats = spread * math.sqrt(n * r / d)
         """The standard deviation of each coordinate of the points."""
-        self.merge_limit: Floats = spread * np.minimum(_MERGE_LIMIT, 3 * np.maximum(most, 1) ** (-1 / r))
+        self.merge_limit: Floats = spread * np.minimum(_MERGE_LIMIT, 2 * np.maximum(most, 1) ** (-1 / r))
 
     def by_event(self, amounts: Floats | Bools) -> Floats:
         """The sum over each event's values."""
@@ -177,6 +174,13 @@ class Pack:
         return np.asarray(misfit)
 
     @cached_property
+    def neighbours(self) -> tuple[Ints, Floats]:
+        """For each value, the nearest other that it could merge with, or -1, and the distance or the limit."""
+        return nearest_others(
+            self.grid, self._place_start, np.repeat(self.merge_limit, self.geometry.n), len(self.cell)
+        )
+
+    @cached_property
     def densities(self) -> tuple[Floats, Floats]:
         """At each value, the log of the probability density of its view's values, and how far the values
         around it raise that above a smooth law's."""
@@ -184,20 +188,5 @@ class Pack:
         lengths = np.maximum((geometry.directions**2).sum(axis=2), 1e-12)
         variance = self.squares + _BORROWED * self.radius[:, None, None] ** 2 * lengths
         variance = (variance / (self.counts + _BORROWED)[:, :, None]).reshape(-1, r)
-        offsets = self.values - self.middles.reshape(-1, r).take(self.cell, axis=0)
-        smooth = log_student(offsets**2 * (1 / variance).take(self.cell, axis=0), 1)
-        smooth -= (np.log(variance) / 2).take(self.cell, axis=0)
-        if geometry.folded:
-            period = geometry.period[self.view]
-            smooth = np.where(period > 0, -np.log(np.where(period > 0, period, 1)), smooth)
-        local = np.zeros(len(self.cell))
-        local[self.grid.named] = local_density(self.grid, self._place_start)
-        planar, total = (np.einsum("vr->v", part) for part in (smooth[:, :2], smooth))
-        counts = self.counts.ravel()[self.cell]
-        excess = np.log((_SMOOTH + local * np.exp(np.minimum(-planar, 50))) / (_SMOOTH + counts - 1))
-        return total + excess, excess
-
-
-def log_student(square: Any, d: int) -> Any:
-    constant = math.lgamma((STUDENT + d) / 2) - math.lgamma(STUDENT / 2) - d / 2 * math.log(STUDENT * math.pi)
-    return constant - (STUDENT + d) / 2 * np.log1p(square / STUDENT)
+        law = SmoothLaw(self.middles.reshape(-1, r), variance, geometry.period, self.counts.ravel())
+        return log_densities(self.grid, self._place_start, law, len(self.cell))

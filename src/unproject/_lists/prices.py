@@ -14,7 +14,8 @@ import numpy as np
 from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import bare_kernel, bare_step
 
-_SWEEPS = 10
+_SWEEPS, _LARGE_SWEEPS, _LARGE = 10, 2, 60
+"""Of balancing, in events of up to so many points and in larger ones, whose exchanges are short."""
 _SOFTNESS = 0.35
 """Of the minimum over a value's rivals that balancing evens out."""
 
@@ -37,10 +38,11 @@ def make_market(picks: Ints, hits: Ints, scores: Floats, values: int) -> Market:
     return market
 
 
-def set_prices(market: Market, rows: Ints, chosen: Ints) -> None:
+def set_prices(market: Market, rows: Ints, chosen: Ints, event: Ints) -> None:
     """Price the values of some events, given all their tracks and those that are chosen."""
     market.prices[:] = 0.0
-    _set_prices(market, rows, chosen, np.empty(len(market.scores)), np.empty(market.picks.shape[1]))
+    sweeps = np.where(np.bincount(event[chosen]) > _LARGE, _LARGE_SWEEPS, _SWEEPS)[event[chosen]]
+    _set_prices(market, rows, chosen, sweeps, np.empty(len(market.scores)), np.empty(market.picks.shape[1]))
 
 
 @bare_kernel
@@ -72,7 +74,9 @@ def _index_users(market: Market) -> None:
 
 
 @bare_kernel
-def _set_prices(market: Market, rows: Ints, chosen: Ints, appeal: Floats, pressure: Floats) -> None:
+def _set_prices(
+    market: Market, rows: Ints, chosen: Ints, sweeps: Ints, appeal: Floats, pressure: Floats
+) -> None:
     picks, offsets, users, costs = market.picks, market.offsets, market.users, market.costs
     for t in chosen:
         for i in range(picks.shape[1]):
@@ -80,9 +84,10 @@ def _set_prices(market: Market, rows: Ints, chosen: Ints, appeal: Floats, pressu
                 market.prices[picks[t, i]] = market.scores[t] / market.hits[t]
     for t in rows:
         appeal[t] = math.exp(min(-_cost(market, t) / _SOFTNESS, 100.0))
-    for _ in range(_SWEEPS):
-        for t in chosen:
-            _balance(market, t, appeal, pressure)
+    for sweep in range(_SWEEPS):
+        for j in range(len(chosen)):
+            if sweep < sweeps[j] and not _balance(market, chosen[j], appeal, pressure):
+                sweeps[j] = 0
     for t in rows:
         costs[t] = _cost(market, t)
     for v in range(len(market.prices)):
@@ -103,8 +108,8 @@ def _cost(market: Market, t: int) -> float:
 
 
 @bare_step
-def _balance(market: Market, t: int, appeal: Floats, pressure: Floats) -> None:
-    """Move a chosen track's prices towards the values whose rivals are cheapest."""
+def _balance(market: Market, t: int, appeal: Floats, pressure: Floats) -> bool:
+    """Move a chosen track's prices towards the values whose rivals are cheapest, if it has any."""
     picks, offsets, users, rivalry, mean = market.picks, market.offsets, market.users, 0.0, 0.0
     for i in range(picks.shape[1]):
         pressure[i], v = 0.0, picks[t, i]
@@ -112,7 +117,7 @@ def _balance(market: Market, t: int, appeal: Floats, pressure: Floats) -> None:
             pressure[i] += appeal[users[e]] if users[e] != t else 0.0
         rivalry += pressure[i]
     if rivalry < 1e-9:
-        return
+        return False
     for i in range(picks.shape[1]):
         if picks[t, i] >= 0:
             price = market.prices[picks[t, i]]
@@ -127,3 +132,4 @@ def _balance(market: Market, t: int, appeal: Floats, pressure: Floats) -> None:
             factor = math.exp(-step)
             for e in range(offsets[v], offsets[v + 1]):
                 appeal[users[e]] *= factor
+    return True

@@ -26,6 +26,8 @@ class _State(NamedTuple):
     messages: Floats
     sums: Floats
     others: Floats
+    stirred: Ints
+    """For each value, the last sweep in which its sum moved."""
 
 
 def beliefs(offsets: Ints, picks: Ints, scores: Floats, values: int) -> tuple[Floats, Floats]:
@@ -34,7 +36,14 @@ def beliefs(offsets: Ints, picks: Ints, scores: Floats, values: int) -> tuple[Fl
     If the chances do not settle in some sweeps, the odds are fed back with growing weight until they do.
     """
     count, n = picks.shape
-    state = _State(np.empty(count), np.zeros(count), np.empty((count, n)), np.ones(values), np.empty(n))
+    state = _State(
+        np.empty(count),
+        np.zeros(count),
+        np.empty((count, n)),
+        np.ones(values),
+        np.empty(n),
+        np.zeros(values, np.intp),
+    )
     chances = np.empty(count)
     _propagate(offsets, picks, scores, state, chances)
     return chances, state.odds
@@ -58,7 +67,12 @@ def _propagate(offsets: Ints, picks: Ints, scores: Floats, state: _State, chance
         for sweep in range(_MOST_SWEEPS if last - first <= _LARGEST_REINFORCED else _PLAIN_SWEEPS):
             change = 0.0
             for t in range(first, last):
-                change = max(change, _update(picks, state, t, sweep - _PLAIN_SWEEPS))
+                latest = 0
+                for i in range(picks.shape[1]):
+                    latest = max(latest, state.stirred[picks[t, i]] if picks[t, i] >= 0 else 0)
+                if latest + 1 < sweep <= _PLAIN_SWEEPS:
+                    continue
+                change = max(change, _update(picks, state, t, sweep))
                 if sweep <= _PLAIN_SWEEPS:
                     chances[t] = state.odds[t] / (1 + state.odds[t])
             if change < _SETTLED or sweep * (last - first) * picks.shape[1] > _MOST_UPDATES:
@@ -66,11 +80,11 @@ def _propagate(offsets: Ints, picks: Ints, scores: Floats, state: _State, chance
 
 
 @bare_step
-def _update(picks: Ints, state: _State, t: int, overdue: int) -> float:
+def _update(picks: Ints, state: _State, t: int, sweep: int) -> float:
     """Send one track's messages, and return how far its chance has moved."""
     belief, before, against = state.weights[t], state.odds[t], 1.0
-    if overdue > 0 and before > 1e-3:
-        belief *= (1e3 * before) ** (_REINFORCEMENT * overdue)
+    if sweep > _PLAIN_SWEEPS and before > 1e-3:
+        belief *= (1e3 * before) ** (_REINFORCEMENT * (sweep - _PLAIN_SWEEPS))
     for i in range(picks.shape[1]):
         if picks[t, i] >= 0:
             state.others[i] = max(state.sums[picks[t, i]] - state.messages[t, i], 1.0)
@@ -78,6 +92,8 @@ def _update(picks: Ints, state: _State, t: int, overdue: int) -> float:
     state.odds[t] = belief = min(max(belief / against, 1e-100), 1e13)
     for i in range(picks.shape[1]):
         if picks[t, i] >= 0:
+            if abs(belief * state.others[i] - state.messages[t, i]) > 5 * _SETTLED * state.sums[picks[t, i]]:
+                state.stirred[picks[t, i]] = sweep
             state.messages[t, i] = belief * state.others[i]
             state.sums[picks[t, i]] = state.others[i] + state.messages[t, i]
     return abs(belief - before) / ((1 + belief) * (1 + before))

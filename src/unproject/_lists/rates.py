@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unproject._lists.attributes import learn_attribute
+from unproject._lists.counts import Counts, perfect_counts
+from unproject._lists.histogram import chart
 from unproject._lists.model import Model
 from unproject._lists.neighbours import find_resolution, share
 from unproject._lists.pack import Pack
-from unproject._lists.score import HIDDEN, OUTSIDE
 from unproject._lists.tracks import Tracks, spare, taken
 from unproject._model.likelihood import MISSTATED, TAIL_WIDTH, UNSEEN, chance_of
 from unproject._model.types import Bools, Floats
@@ -25,20 +26,6 @@ _TAIL_POINTS = 50.0
 _CLIPPING = (0.002, 0.05)
 """The prior chance that scalar views, and images, end where their values do."""
 _CUT_OFF = 0.2
-_BINS, _LEAST_BINNED = 16, 60
-
-
-@dataclass(frozen=True, eq=False)
-class Counts:
-    """What the rates are estimated from. All but `points` have shape (events, n)."""
-
-    points: Floats
-    trials: Floats
-    """The points that each view can see."""
-    misses: Floats
-    strays: Floats
-    leftovers: Floats
-    """The strays, and the values of points that too few views saw to check them."""
 
 
 def first_model(pack: Pack, noise: Floats, k: int | None, faults: Floats | float = 0.0) -> Model:
@@ -48,7 +35,10 @@ def first_model(pack: Pack, noise: Floats, k: int | None, faults: Floats | float
     surplus = pack.counts - count[:, None]
     assumed = (np.maximum(_FIRST_FAULTS * surplus.any(axis=1), faults) * count)[:, None]
     strays = np.maximum(surplus, assumed) * (pack.counts > 0)
-    counts = Counts(count, pack.counts - surplus, np.maximum(-surplus, assumed), strays, strays)
+    misses = np.maximum(-surplus, assumed)
+    counts = perfect_counts(pack)._replace(
+        hits=count[:, None] - misses, misses=misses, strays=strays, leftovers=strays, points=count
+    )
     miss, tallies, background = _rates(pack, counts, None)
     return Model(
         pack=pack,
@@ -106,97 +96,86 @@ def with_noise_of(model: Model, points: Tracks, chances: Floats | float = 1.0) -
     return replace(model, noise=noise, shown=shown, freedom=freedom, tail=tail)
 
 
-def is_checked(pack: Pack, tracks: Tracks) -> Bools:
-    """Which tracks have a view to spare, or as many as there are."""
-    return tracks.hits > min(pack.geometry.fixing, pack.geometry.n - 1)
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What the checked points of the best choice make of the values."""
+
+    owned: Bools
+    free: Bools
+    span: Floats
+    """For each value, how far apart the projections that share it lie, or NaN."""
+    merged: Floats
+    """Shape (events, n): the misses that are no misses, since the point shares a value."""
+    values: Floats
+    """Shape (events, n): those that tracks or strays must account for."""
 
 
-def next_model(
-    model: Model,
-    points: Tracks,
-    unchecked: tuple[Tracks, Floats],
-    k: int | None,
-    usable: Bools,
-    *,
-    guess: Bools,
-) -> tuple[Model, Counts, Bools]:
-    """The model that the points found so far suggest, its counts, and the values that are left free.
+def with_points(model: Model, points: Tracks, usable: Bools) -> tuple[Model, Layout]:
+    """The model with the resolution and the scene that these checked points show."""
+    pack, owned = model.pack, taken(model.pack, points)
+    resolution = find_resolution(pack, owned, model.noise)
+    model = replace(model, resolution=resolution, points=points, histogram=chart(pack, points))
+    (picks, span), merged = share(model, points), np.zeros(pack.counts.shape)
+    free = usable & ~owned
+    if picks is not points.picks:
+        merged.flat = np.bincount(pack.cell[picks[(picks >= 0) & (points.picks < 0)]], minlength=merged.size)
+        free &= np.isnan(span)
+    return model, Layout(owned, free, span, merged, pack.by_cell(free | owned))
 
-    `unchecked` holds the tracks with no view to spare, and the chance of each. They are too unsure for the
-    best choice among them to show the rates. Events that `guess` have not been searched for misses yet, and
-    are taken to owe half of their leftovers to them.
+
+def with_rates(
+    model: Model, layout: Layout, counts: Counts, k: int | None, *, guess: bool
+) -> tuple[Model, Counts]:
+    """The model with the rates that these counts suggest, and the counts with their misses settled.
+
+    With `guess`, no track with a miss has been looked for yet, and such tracks are taken to hold half of the
+    leftovers.
     """
-    pack, n = model.pack, model.pack.geometry.n
-    owned = taken(pack, points)
-    model = replace(model, resolution=find_resolution(pack, owned, model.noise), points=points)
-    picks, span = share(model, points)
-    free, shared = usable & ~owned & np.isnan(span), np.flatnonzero(span == span)
-    leftovers, cells = pack.by_cell(free), pack.counts.size
-    tracks, chances = unchecked
-    event, picks = np.concatenate([points.event, tracks.event]), np.vstack([picks, tracks.picks])
-    weights, places = np.append(np.ones(len(points)), chances), (event[:, None] * n + np.arange(n)).ravel()
-
-    def by_cell(marks: Floats | Bools) -> Floats:
-        return np.bincount(places, (marks * weights[:, None]).ravel(), cells).reshape(-1, n).astype(float)
-
-    outside = (picks == OUTSIDE).sum(axis=1) * weights
-    most = np.zeros(pack.size)
-    np.maximum.at(most, event, outside)
-    # A point's own misses count in its score already, so the one with most is left out here.
-    odds = math.log(_CLIPPING[pack.geometry.r > 1]) + (
-        np.bincount(event, outside, pack.size) - most
-    ) * _surprise(pack, event, picks, weights)
-    # An edge that cuts through the scene hides a fair share of its points.
-    beyond = points.by_event(outside[: len(points)] > 0, pack.size) + UNSEEN
-    clipping = np.minimum(
-        chance_of(odds), np.minimum(beyond / (_CUT_OFF * points.by_event(None, pack.size) + 1), 0.99)
-    )
-    clipped = (picks == OUTSIDE) * clipping[event, None]
-    found, misses = (
-        np.bincount(event, weights, pack.size),
-        by_cell(((picks < 0) & (picks > HIDDEN)) - clipped),
-    )
-    strays = np.maximum(leftovers - by_cell(np.append(free, np.zeros(-HIDDEN, bool))[picks]), 0)
-    if (guess := guess & (np.count_nonzero(leftovers, axis=1) >= pack.geometry.fixing)).any():
-        misses[guess] += (leftovers.mean(axis=1, keepdims=True) / (2 * max(n - 1, 1)))[guess]
-    counts = Counts(found, by_cell((picks > HIDDEN) - clipped), misses, strays, leftovers)
-    miss, tallies, background = _rates(pack, counts, owned)
-    merged = -pack.geometry.r * np.log(span[shared] + 2.5 * model.noise[pack.event[shared]])
-    background[shared] = np.maximum(background[shared], merged)
+    pack, geometry = model.pack, model.pack.geometry
+    clipping = _clipping(counts, _CLIPPING[geometry.r > 1])
+    misses = np.maximum(counts.misses + counts.outside * (1 - clipping[:, None]) - layout.merged, 0)
+    if guess:
+        possible = np.count_nonzero(counts.leftovers > 0.5, axis=1) >= geometry.fixing
+        misses += (possible * counts.leftovers.mean(axis=1) / (2 * geometry.n - 2))[:, None]
+    counts = counts._replace(hits=counts.hits + layout.merged, misses=misses)
+    miss, tallies, background = _rates(pack, counts, layout.owned)
+    if layout.merged.any():
+        merged = -geometry.r * np.log(layout.span + 2.5 * model.noise[pack.event])
+        background = np.fmax(background, merged)
     weight = pack.prior.weight / 10  # Events differ far more in their points than in their rates.
-    count = np.maximum((found + weight * pack.prior.count) / (1 + weight), 1.0) if k is None else model.count
-    model = replace(
-        model,
-        count=count,
-        miss=miss,
-        clipping=clipping,
-        tallies=tallies,
-        background=background,
-        histogram=_histogram(pack, points),
+    count = (
+        np.maximum((counts.points + weight * pack.prior.count) / (1 + weight), 1.0)
+        if k is None
+        else model.count
     )
-    return model, counts, free
+    return replace(
+        model, count=count, miss=miss, clipping=clipping, tallies=tallies, background=background
+    ), counts
+
+
+def _clipping(counts: Counts, prior: float) -> Floats:
+    """The chance that the views end where their values do, so that a miss beyond them is none."""
+    hits, misses, outside = (np.einsum("en->e", each) for each in counts[:3])
+    surprise = -np.log((misses + 2) / (hits + misses + 10)) - 1
+    # A point's own misses count in its score already, so the one with most is left out here.
+    odds = math.log(prior) + (outside - counts.most_outside) * surprise
+    # An edge that cuts through the scene hides a fair share of its points.
+    return np.minimum(
+        chance_of(odds), np.minimum((counts.cut_off + UNSEEN) / (_CUT_OFF * counts.points + 1), 0.99)
+    )
 
 
 def with_attributes_of(model: Model, points: Tracks) -> Model:
-    """Learn the attributes from the whole pack, unless its batch has shown them."""
+    """Learn the attributes from the whole pack."""
     pack = model.pack
-    if pack.prior.attributes is not None or not pack.attributes:
-        return model
     learnt = (learn_attribute(name, each, pack.view, points.picks) for name, each in pack.attributes.items())
     return replace(model, attributes=tuple(each for each in learnt if each is not None))
-
-
-def _surprise(pack: Pack, event: Floats, picks: Floats, weights: Floats) -> Floats:
-    """How much a miss beyond a view's values tells for an edge there: little if any miss would look so."""
-    inside = np.bincount(event, (picks == -1).sum(axis=1) * weights, pack.size)
-    trials = np.bincount(event, (picks >= -1).sum(axis=1) * weights, pack.size)
-    return np.asarray(-np.log((inside + 2) / (trials + 10)) - 1)
 
 
 def _rates(pack: Pack, counts: Counts, owned: Bools | None) -> tuple[Floats, Floats, Floats]:
     """The rates of misses, the tallies and the background. An `owned` value would join the leftovers."""
     prior, geometry, n = pack.prior, pack.geometry, pack.geometry.n
-    trials = counts.trials + prior.weight * prior.count
+    trials = counts.hits + counts.misses + prior.weight * prior.count
     misses = counts.misses + prior.weight * prior.count * prior.miss
     working = 2 * misses <= trials
     missed = np.einsum("en,en->e", misses, working)
@@ -224,22 +203,3 @@ def _rates(pack: Pack, counts: Counts, owned: Bools | None) -> tuple[Floats, Flo
         rate = np.where(owned, by_view(counts.leftovers)[1], rate)
     tallies = np.column_stack([strays, missed, counts.points + UNSEEN + prior.weight / 10 * prior.count])
     return np.clip(miss, 1e-9, 0.99), tallies, rate + pack.densities[0]
-
-
-def _histogram(pack: Pack, points: Tracks) -> Floats | None:
-    """Where the points lie along each coordinate. It matters only where ghosts abound."""
-    geometry, counts = pack.geometry, points.by_event(None, pack.size)
-    binned = np.flatnonzero(counts >= _LEAST_BINNED)
-    if not len(binned) or geometry.n > geometry.fixing + 1 or geometry.outward.shape != (geometry.d,) * 2:
-        return None
-    histogram, where = np.zeros((pack.size, geometry.d, _BINS + 4)), geometry.to_caller(points.points)
-    offsets, volume = points.offsets(pack.size), np.linalg.slogdet(geometry.outward)[1] / geometry.d
-    for event in binned.tolist():
-        for axis, column in enumerate(where[offsets[event] : offsets[event + 1]].T):
-            ordered = np.sort(column)
-            low, high = ordered[[len(column) // 50, -1 - len(column) // 50]]
-            low, width = low - (high - low) / 15, (high - low) * 17 / 15 / _BINS + 1e-140
-            found = np.diff(np.searchsorted(ordered, low + width * np.arange(_BINS + 1))) + 1.0
-            found = np.convolve(found, [0.15, 0.7, 0.15], "same") / (len(column) + _BINS)
-            histogram[event, axis] = low, 1 / width, -np.inf, *(np.log(found / width) + volume), -np.inf
-    return histogram

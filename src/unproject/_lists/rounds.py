@@ -12,9 +12,8 @@ from unproject._lists.choose import Choice
 from unproject._lists.grow import FINEST, MOST_SEED_VIEWS, WIDEST, Effort, grow
 from unproject._lists.model import Model
 from unproject._lists.pack import Pack
-from unproject._lists.rates import is_checked
 from unproject._lists.score import HIDDEN
-from unproject._lists.tracks import Tracks, fit_tracks, owners, spare, taken, unite
+from unproject._lists.tracks import Tracks, fit_tracks, is_checked, owners, spare, stack, taken
 from unproject._model.limits import MAX_SEARCH_DIMENSION
 from unproject._model.types import Bools, Floats, Ints
 
@@ -47,6 +46,8 @@ class Listing:
         self.searching, self.thorough = pack.totals > 0, np.ones(pack.size, bool)
         self.unlisted: Bools = np.zeros(pack.size, bool)
         """The events whose free values may hold points that were not looked for."""
+        self.last: Bools = np.zeros(pack.size, bool)
+        """The events that may close as soon as their next round is listed."""
         self._level = np.full(pack.size, np.inf)
 
     def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
@@ -74,7 +75,7 @@ class Listing:
         picks = held.picks[rows]
         picks[np.arange(len(rows)), views] = -1
         shorter = fit_tracks(pack, held.event[rows], picks, held.points[rows])
-        return unite(shorter[is_checked(pack, shorter)], tracks)[0]
+        return stack(shorter[is_checked(pack, shorter)], tracks)[0]
 
     def refit(self, model: Model, choice: Choice, usable: Bools) -> tuple[Tracks, list[Tracks]]:
         """The pool holds every variant already."""
@@ -91,6 +92,8 @@ class Listing:
         self.searching &= possible & ((self.misses < goal) | (model.noise > 1.25 * self._level))
         step = np.where(unchecked <= _CHEAP_TRACKS, goal, np.minimum(self.misses + 1, goal))
         self.misses = np.where(self.searching, np.maximum(step, self.misses), self.misses)
+        # A batch has shown the rates, so its events need no further look at them.
+        self.last = self.searching & (self.misses == goal) & (pack.prior.weight >= 1)
         self.unlisted = possible & ((self.misses < most) | ~self.thorough)
 
 
@@ -105,7 +108,7 @@ class Pursuit:
         self.pack, self.searching = pack, (pack.totals > 0) & (pack.geometry.d <= MAX_SEARCH_DIMENSION)
         self.thorough, self.unlisted = np.zeros(pack.size, bool), np.zeros(pack.size, bool)
         self._width, self._idle = np.full(pack.size, 64), np.zeros(pack.size, np.intp)
-        self._explained = np.zeros(pack.size)
+        self._explained, self.last = np.zeros(pack.size), np.zeros(pack.size, bool)
 
     def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
         pack, geometry, crowded = self.pack, self.pack.geometry, self._is_crowded(model)

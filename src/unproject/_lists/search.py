@@ -14,22 +14,24 @@ import numpy as np
 
 from unproject._lists.assign import assign
 from unproject._lists.choose import Choice
+from unproject._lists.counts import count
 from unproject._lists.findings import Findings
 from unproject._lists.model import Model
 from unproject._lists.neighbours import find_duplicates
 from unproject._lists.noise import SIGNIFICANT, find_noise
 from unproject._lists.pack import Pack
 from unproject._lists.rates import (
+    Layout,
     first_model,
-    is_checked,
     known_noise,
-    next_model,
     with_attributes_of,
     with_noise_of,
+    with_points,
+    with_rates,
 )
 from unproject._lists.rounds import Listing, Pursuit
 from unproject._lists.score import HIDDEN
-from unproject._lists.tracks import Tracks, no_tracks, owners, unite
+from unproject._lists.tracks import Tracks, is_checked, no_tracks, owners, unite
 from unproject._model.context import Deadline
 from unproject._model.likelihood import MISSTATED
 from unproject._model.types import Bools, Floats, Ints
@@ -37,7 +39,9 @@ from unproject._model.types import Bools, Floats, Ints
 T = TypeVar("T")
 Work: TypeAlias = Generator[float, None, T]
 
-_MOST_ROUNDS, _RATE_STEPS = 32, 2
+_MOST_ROUNDS = 32
+_RATE_STEPS = (3, 1)
+"""For scalar views and for images."""
 _SETTLING_STEPS, _SETTLING_FAULTS = 40, 0.1
 
 
@@ -102,6 +106,7 @@ class _Search:
     def __init__(self, model: Model, k: int | None) -> None:
         self.model, self.k, self.pack = model, k, model.pack
         self.rounds = Listing(self.pack) if self.pack.geometry.few_views else Pursuit(self.pack)
+        self._learns_attributes = bool(self.pack.attributes) and self.pack.prior.attributes is None
         self.pool = no_tracks(self.pack)
         self.held: Ints = np.empty(0, np.intp)
         """The rows of the pool that hold the points so far."""
@@ -133,7 +138,10 @@ class _Search:
                 break
             self._learn(choice, turn)
             rounds.searching &= turn < _MOST_ROUNDS - 1
-            closing = self.open & ~rounds.searching
+            # Attributes learnt from a first reading are learnt again from the better one that they give.
+            closing = (
+                self.open & (~rounds.searching | rounds.last) & (turn >= 2 or not self._learns_attributes)
+            )
         return self.findings
 
     def _add(self, tracks: Tracks) -> None:
@@ -146,7 +154,7 @@ class _Search:
     def _may_be_perfect(self) -> Bools:
         """The events that a first round may settle: equal counts, and nothing left to learn."""
         pack = self.pack
-        ready = known_noise(pack) is not None and (pack.prior.attributes is not None or not pack.attributes)
+        ready = known_noise(pack) is not None and not self._learns_attributes
         return (pack.counts == pack.counts[:, :1]).all(axis=1) & ready & pack.geometry.few_views
 
     def _perfect(self, points: Tracks, events: Bools) -> Bools:
@@ -165,39 +173,51 @@ class _Search:
         points = points[events[points.event]] if not events.all() else points
         if not len(points):
             return np.zeros(pack.size, bool)
-        duplicates = find_duplicates(model, points, usable, self.k) & events[pack.event]
-        usable &= ~duplicates
-        return pack.by_event(duplicates) > 0
+        duplicates = find_duplicates(model, points, usable, self.k)
+        duplicates = duplicates[events[pack.event[duplicates]]]
+        usable[duplicates] = False
+        return np.bincount(pack.event[duplicates], minlength=pack.size) > 0
 
     def _learn(self, choice: Choice, turn: int) -> None:
         """Refit the points, update the model, and decide which events search on."""
-        pack, pool, usable = self.pack, self.pool, self.findings.usable
-        live = self.open[pool.event]
+        pack, pool, usable, listing = self.pack, self.pool, self.findings.usable, self.pack.geometry.few_views
+        live, checked = self.open[pool.event], is_checked(pack, pool)
         if not usable.all():
             live &= np.append(usable, np.ones(-HIDDEN, bool))[pool.picks].all(axis=1)
-        choice.chosen &= live
+        choice.chosen &= live & checked
         points, others = self.rounds.refit(self.model, choice, usable)
-        checked = points[is_checked(pack, points)] if pack.geometry.few_views else points
-        # A track with no view to spare is worth keeping only among the values that the others leave.
-        unchecked = live & ~is_checked(pack, pool)
-        live &= ~unchecked | (clear := choice.further(owners(pack, checked)))
-        unchecked &= clear & pack.geometry.few_views
-        guess = np.full(
-            pack.size, turn == 0 and pack.geometry.few_views and pack.geometry.n > pack.geometry.fixing
+        if (
+            not checked.all()
+        ):  # A track with no view to spare is kept only among the values that others leave.
+            live &= checked | choice.further(owners(pack, points))
+        tracks, chances = (pool, choice.chances * live) if listing else (points, np.ones(len(points)))
+        model, layout = with_points(
+            with_noise_of(self.model, tracks, chances * is_checked(pack, tracks)), points, usable
         )
-        tracks, chances = choice.likely() if pack.geometry.few_views else (points, np.ones(len(points)))
-        model, weak = with_noise_of(self.model, tracks, chances * is_checked(pack, tracks)), pool[unchecked]
-        model, counts, self.free = next_model(
-            model, checked, (weak, choice.chances[unchecked]), self.k, usable, guess=guess
+        if self._learns_attributes and turn < 3:
+            model = with_attributes_of(model, points)
+        self.pool, self.held = (
+            (pool[live], np.flatnonzero(choice.chosen[live]))
+            if listing
+            else unite(points, *others, pool[live])
         )
-        # Strips leave such tracks so little to go on that their chances and the rates must settle together.
-        for _ in range(_RATE_STEPS if len(weak) and pack.geometry.r == 1 else 0):
-            chances = Choice(model, weak, self.held[:0]).chances
-            model, counts, _ = next_model(model, checked, (weak, chances), self.k, usable, guess=guess)
-        self.model = (with_attributes_of(model, checked) if turn < 2 else model).where(self.open, self.model)
-        self.findings.count(self.open, counts)
-        if pack.geometry.few_views:
-            self.pool, self.held = pool[live], np.flatnonzero((choice.chosen & is_checked(pack, pool))[live])
-        else:
-            self.pool, self.held = unite(points, *others, pool[live])
+        self.free = layout.free
+        self.model = self._with_rates(model, layout, tracks, chances, listing and turn == 0).where(
+            self.open, self.model
+        )
         self.rounds.plan(self.model, self.free, turn)
+
+    def _with_rates(
+        self, model: Model, layout: Layout, tracks: Tracks, chances: Floats, first: bool
+    ) -> Model:
+        """The rates by EM. The best choice alone would show too few faults, since it has used them up."""
+        pack, geometry = self.pack, self.pack.geometry
+        guess, counts = first and geometry.n > geometry.fixing, count(pack, tracks, chances, layout.values)
+        # Where tracks have little to spare, their chances and the rates must settle together.
+        steps = _RATE_STEPS[geometry.r > 1] if geometry.few_views and geometry.n <= geometry.fixing + 1 else 0
+        for _ in range(steps if geometry.r == 1 or not first else 0):
+            model = with_rates(model, layout, counts, self.k, guess=guess)[0]
+            counts = count(pack, self.pool, Choice(model, self.pool, self.held[:0]).chances, layout.values)
+        model, counts = with_rates(model, layout, counts, self.k, guess=guess)
+        self.findings.count(self.open, counts)
+        return model

@@ -13,6 +13,7 @@ from unproject._lists.grid import HIGH, LOW
 from unproject._lists.pack import Pack
 from unproject._lists.score import HIDDEN, MISSED, OUTSIDE
 from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.jit import bare_kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +49,46 @@ def fit_tracks(pack: Pack, event: Ints, picks: Ints, start: Floats) -> Tracks:
     """The tracks with these picks, without those whose views fix no point."""
     geometry = pack.geometry
     points, squares, volume, _ = least_squares(geometry, pack.values, pack.precision, picks, start)
-    tracks = Tracks(event, picks, np.full(len(picks), geometry.n), points, squares, volume)
+    tracks = Tracks(event, picks, np.empty(len(picks), np.intp), points, squares, volume)
+    coverage = geometry.views.coverage
+    plain = not pack.bent and coverage.period is None
+    field = geometry.field if plain else np.full_like(geometry.field, np.nan)
+    _explain_absences(geometry.matrices, field, pack.grid.moments, event, picks, points, tracks.hits)
     if np.isnan(volume).any():
         tracks = tracks[~np.isnan(volume)]
-    rows, views = np.nonzero(tracks.picks < 0)
-    if len(rows):
-        tracks.hits[:] -= np.bincount(rows, minlength=len(tracks))
-        tracks.picks[rows, views] = _why_absent(pack, tracks, rows, views)
+    if not plain or coverage.dead is not None:
+        # What lies among a view's values is within its field, though it may still be in a dead region.
+        rows = np.flatnonzero((tracks.picks < (0 if coverage.dead is not None else MISSED)).any(axis=1))
+        hidden = ~geometry.views.visible(geometry.to_caller(tracks.points[rows])).T & (tracks.picks[rows] < 0)
+        tracks.picks[rows] = np.where(hidden, HIDDEN, tracks.picks[rows])
     return tracks
+
+
+@bare_kernel
+def _explain_absences(
+    matrices: Floats, field: Floats, moments: Floats, event: Ints, picks: Ints, points: Floats, hits: Ints
+) -> None:
+    """Count each track's hits, and write in place of each miss why it may be one."""
+    n, r, d = picks.shape[1], field.shape[2], points.shape[1]
+    for t in range(len(picks)):
+        hits[t] = n
+        for i in range(n):
+            if picks[t, i] >= 0:
+                continue
+            hits[t], cell, depth = hits[t] - 1, event[t] * n + i, matrices[i, r, d]
+            for a in range(d):
+                depth += matrices[i, r, a] * points[t, a]
+            reason = MISSED if depth > 0 else HIDDEN
+            for c in range(r):
+                image = matrices[i, c, d]
+                for a in range(d):
+                    image += matrices[i, c, a] * points[t, a]
+                image /= depth
+                if image < field[0, i, c] or image > field[1, i, c]:
+                    reason = HIDDEN
+                elif not moments[cell, LOW, c] <= image <= moments[cell, HIGH, c]:
+                    reason = min(reason, OUTSIDE)
+            picks[t, i] = reason
 
 
 def projections(pack: Pack, points: Floats, views: Ints) -> Floats:
@@ -63,17 +96,6 @@ def projections(pack: Pack, points: Floats, views: Ints) -> Floats:
     matrices = pack.geometry.matrices.take(views, axis=0)
     images = np.einsum("trd,td->tr", matrices[:, :, :-1], points) + matrices[:, :, -1]
     return np.asarray(images[:, :-1] / images[:, -1:])
-
-
-def _why_absent(pack: Pack, tracks: Tracks, rows: Ints, views: Ints) -> Ints:
-    geometry = pack.geometry
-    targets = projections(pack, tracks.points.take(rows, axis=0), views)
-    box = pack.grid.moments.take(tracks.event[rows] * geometry.n + views, axis=0)
-    reasons = np.where(((targets < box[:, LOW]) | (targets > box[:, HIGH])).any(axis=1), OUTSIDE, MISSED)
-    if not (geometry.linear and geometry.views.coverage.whole):
-        some, place = np.unique(rows, return_inverse=True)
-        reasons[~geometry.views.visible(geometry.to_caller(tracks.points[some]))[views, place]] = HIDDEN
-    return reasons
 
 
 def no_tracks(pack: Pack) -> Tracks:
@@ -95,6 +117,11 @@ def taken(pack: Pack, tracks: Tracks) -> Bools:
     return owners(pack, tracks)[:HIDDEN] >= 0
 
 
+def is_checked(pack: Pack, tracks: Tracks) -> Bools:
+    """Which tracks have a view to spare, or as many as there are."""
+    return tracks.hits >= pack.geometry.checking
+
+
 def spare(pack: Pack, tracks: Tracks) -> Floats:
     """How many more numbers each track has than its point needs."""
     return tracks.hits * float(pack.geometry.r) - pack.geometry.d
@@ -110,14 +137,18 @@ def stack(*tables: Tracks) -> tuple[Tracks, Ints]:
     return whole[order], order
 
 
-def unite(first: Tracks, *others: Tracks) -> tuple[Tracks, Ints]:
-    """The distinct rows of all the tables, and where those of the first, which are distinct, now stand."""
+def unite(first: Tracks, *others: Tracks, new: bool = False) -> tuple[Tracks, Ints]:
+    """The distinct rows of all the tables, and where those of the first, which are distinct, now stand.
+
+    If the others are `new`, they repeat nothing in the first.
+    """
     tables = [table for table in (first, *others) if len(table)]
     if len(tables) <= (len(first) > 0):
         return first, np.arange(len(first))
     whole = Tracks(*map(np.concatenate, zip(*(vars(table).values() for table in tables), strict=True)))
-    hashes = np.einsum("tn,n->t", np.maximum(whole.picks, -1), _multipliers(whole.picks.shape[1]))
-    rows = np.sort(np.unique(hashes, return_index=True)[1])
+    sure = len(first) * new
+    hashes = np.einsum("tn,n->t", np.maximum(whole.picks[sure:], -1), _multipliers(whole.picks.shape[1]))
+    rows = np.append(np.arange(sure), sure + np.sort(np.unique(hashes, return_index=True)[1]))
     rows = rows[np.argsort(whole.event[rows], kind="stable")]
     return whole[rows], np.flatnonzero(rows < len(first))
 

@@ -1,0 +1,65 @@
+"""What a set of likely tracks says about each view: its points, misses and strays."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unproject._lists.pack import Pack
+from unproject._lists.score import HIDDEN, MISSED
+from unproject._lists.tracks import Tracks
+from unproject._model.types import Floats, Ints
+from unproject._numerics.jit import bare_kernel
+
+
+class Counts(NamedTuple):
+    """Expected numbers. All but the last three have shape (events, n)."""
+
+    hits: Floats
+    misses: Floats
+    outside: Floats
+    """Further misses, beyond the range of the view's values."""
+    strays: Floats
+    leftovers: Floats
+    """The strays, and the values of points that too few views saw to check them."""
+    points: Floats
+    cut_off: Floats
+    """The checked points that have misses outside."""
+    most_outside: Floats
+    """Of any one of them."""
+
+
+def perfect_counts(pack: Pack) -> Counts:
+    """As they are if no value is missing or stray."""
+    hits = pack.counts.astype(float)
+    return Counts(hits, *np.zeros((4, *hits.shape)), hits[:, 0].copy(), *np.zeros((2, pack.size)))
+
+
+def count(pack: Pack, tracks: Tracks, chances: Floats, values: Floats) -> Counts:
+    """`values` is the number in each cell that these tracks, or else strays, must account for."""
+    counts = Counts(*np.zeros((3, *values.shape)), values.copy(), values.copy(), *np.zeros((3, pack.size)))
+    _count(tracks.event, tracks.picks, tracks.hits, chances, pack.geometry.checking, counts)
+    np.maximum(counts.strays, 0, out=counts.strays)
+    np.maximum(counts.leftovers, 0, out=counts.leftovers)
+    return counts
+
+
+@bare_kernel
+def _count(event: Ints, picks: Ints, hits: Ints, chances: Floats, checking: int, counts: Counts) -> None:
+    for t in range(len(event)):
+        e, chance, checked, outside = event[t], chances[t], hits[t] >= checking, 0.0
+        counts.points[e] += chance
+        for i in range(picks.shape[1]):
+            if picks[t, i] >= 0:
+                counts.hits[e, i] += chance
+                counts.strays[e, i] -= chance
+                counts.leftovers[e, i] -= chance * checked
+            elif picks[t, i] == MISSED:
+                counts.misses[e, i] += chance
+            elif picks[t, i] != HIDDEN:
+                counts.outside[e, i] += chance
+                outside += chance
+        if outside and checked:
+            counts.cut_off[e] += chance
+            counts.most_outside[e] = max(counts.most_outside[e], outside)
