@@ -29,6 +29,8 @@ class Plan(NamedTuple):
     linear: bool
     listing: bool
     """Whether every variant of a track is wanted. If not, one stands for all at its place."""
+    once: bool
+    """Whether routes, which then take the views in turn, miss those before their first."""
     fixing: int
     routes: Ints
     seeds: Ints
@@ -166,8 +168,9 @@ def _offer(
         fixed, total = beam.tallies[now, h, 1] >= plan.fixing, beam.totals[now, h]
         # A list of all tracks needs only those that borrow one value, and only once their point is fixed.
         most = HELD if not plan.listing or (fixed and not beam.tallies[now, h, 2]) else FREE
+        rows = 0 if plan.once and depth > view else grid.layout[cell, 2]
         x, y, across, tall, slope, thick = _ellipse(r, root, gate)
-        for row in range(_bin(grid, cell, 1, y - tall), _bin(grid, cell, 1, y + tall) + 1):
+        for row in range(_bin(grid, cell, 1, y - tall), min(_bin(grid, cell, 1, y + tall) + 1, rows)):
             left, right = _span(grid, cell, row, y, tall, slope)
             base = grid.layout[cell, 0] + row * grid.layout[cell, 1]
             first = grid.bins[base + _bin(grid, cell, 0, x + max(left - thick, -across))]

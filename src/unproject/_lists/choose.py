@@ -6,14 +6,14 @@ from collections.abc import Generator
 
 import numpy as np
 
-from unproject._lists.exchange import ANY, FAR, Reading, Stack, Sweep, Tally, explore
+from unproject._lists.exchange import ANY, FAR, SQUARED, Reading, Stack, Sweep, Tally, explore
 from unproject._lists.fit import least_squares
 from unproject._lists.model import Model
-from unproject._lists.prices import Market, admit, make_market, set_prices
-from unproject._lists.propagate import beliefs
+from unproject._lists.prices import LARGE, Market, admit, make_market, set_prices
+from unproject._lists.propagate import Beliefs, beliefs
 from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import Tracks, owners
-from unproject._model.likelihood import same_point_radius
+from unproject._model.likelihood import RELIABLE, same_point_radius
 from unproject._model.types import Bools, Floats, Ints
 
 LIMIT = 7.0
@@ -31,6 +31,8 @@ _MOST_PASSES = 12
 _RESTARTS, _RESTARTED_TRACKS, _SHAKE = 14, 5_000, 0.7
 _ROOTS_AT_ONCE = 4096
 _TRACK_SECONDS = 5e-7
+_UNFOUND = 0.05
+"""The weight kept for readings that no exchange reaches, in which belief propagation's doubts come true."""
 _UNWEIGHED = 0.9
 """The most trust in a point with more rivals than could be listed. Belief propagation misses short loops."""
 
@@ -41,19 +43,28 @@ class Choice:
     It starts from a guess by belief propagation, which `improve` makes good.
     """
 
-    def __init__(self, model: Model, pool: Tracks, held: Ints, k: int | None = None) -> None:
-        self._model, self._pack, self.pool, self._k = model, model.pack, pool, k
+    def __init__(
+        self,
+        model: Model,
+        pool: Tracks,
+        held: Ints | None = None,
+        wanted: Floats | None = None,
+        *,
+        final: bool = True,
+    ) -> None:
+        """`wanted` is each event's stated number of points. Unless `final`, a later choice may add some."""
+        self._model, self._pack, self.pool, self._wanted, self._final = model, model.pack, pool, wanted, final
         self.scores = scores = model.scores(pool)
         self.chances: Floats = (scores > 0) * 1.0
         """Of each track, as belief propagation has them."""
         if self._pack.geometry.few_views:
-            self.chances, order = self._by_belief(slice(None), scores)
+            (self.chances, _), order = self._by_belief(slice(None), scores)
         else:
             order = self._by_score(scores > 0)
         self.chosen: Bools = self._admit(order)
-        if len(held):
+        if held is not None and len(held):
             self._offer(self._admit(np.concatenate([held[scores[held] > 0], order])))
-        self.weights: Floats = np.zeros((len(pool), 4))
+        self.weights: Floats = np.zeros((len(pool), 5))
         """For each track, what `exchange.explore` adds up."""
         self.ceiling: Floats = np.ones(len(pool))
         """The most trust that each point can have, where not all its exchanges could be looked at."""
@@ -109,6 +120,8 @@ class Choice:
         if len(roots := every[self._cut_short[every] & (weighed & ~gained)[pool.event[every]]]):
             yield from self._weigh_places(roots, market, reading, gains)
             gained[pool.event[gains != 0]] = True
+        if pack.geometry.few_views:
+            self._consult_beliefs(every[(weighed & ~gained)[pool.event[every]]], reading)
         self.chosen = (self.chosen | (gains > 0)) & (gains >= 0)
         return gained
 
@@ -119,6 +132,27 @@ class Choice:
         variants = self._homes(np.flatnonzero(~self.chosen), reading) >= 0
         cut_short = yield from self._sweep(roots, market, reading, _WEIGHING[1], gains, variants)
         self.ceiling[cut_short] = np.minimum(self._believed(reading, np.flatnonzero(cut_short)), _UNWEIGHED)
+
+    def _consult_beliefs(self, roots: Ints, reading: Reading) -> None:
+        """Exchanges are summed as if they were few and short. If not, belief propagation knows better."""
+        event, size = self.pool.event, self._pack.size
+        roots = roots[(self.chances[roots] < RELIABLE) | (self.weights[roots, FAR] > 1 - RELIABLE)]
+        if not len(roots):
+            return
+        believed, (far, total, squared) = (
+            self._believed(reading, roots),
+            self.weights[roots][:, [FAR, ANY, SQUARED]].T,
+        )
+        # Many heavy exchanges overlap, so that their sum overstates the doubt.
+        overlap = (1 - squared / np.maximum(far**2, 1e-200)).clip(0, 1) * total / (1 + total)
+        self.weights[roots, FAR] -= overlap * np.maximum(far - (1 - believed) * (1 + total), 0)
+        small = (self.pool.by_event(self.chosen, size) <= LARGE)[event[roots]]
+        self.ceiling[roots] = np.minimum(self.ceiling[roots], 1 - _UNFOUND * small * (1 - believed))
+
+    def discount(self, contested: Floats) -> None:
+        """Allow for the chance of each value that it is not there to be taken."""
+        kept = np.append(1 - contested, np.ones(-HIDDEN))[self.pool.picks].prod(axis=1)
+        self.ceiling = np.minimum(self.ceiling, self.probabilities(slice(None)) * kept)
 
     def _homes(self, rows: Ints, reading: Reading) -> Ints:
         """For each track among these rows, the chosen point of which it is a variant. Otherwise -1."""
@@ -135,10 +169,8 @@ class Choice:
 
         That misses short loops, which exchanges weigh exactly, but it sees the many long ones that they miss.
         """
-        doubted = (
-            np.bincount(self.pool.event[roots], self.chances[roots] < 1 - _NO_DOUBT / 10, self._pack.size) > 0
-        )
-        others = np.flatnonzero(~self.chosen & (self.chances > _NO_DOUBT / 100) & doubted[self.pool.event])
+        events = np.bincount(self.pool.event[roots], minlength=self._pack.size) > 0
+        others = np.flatnonzero(~self.chosen & (self.chances > _NO_DOUBT / 100) & events[self.pool.event])
         variants = np.bincount(
             self._homes(others, reading)[others] + 1, self.chances[others], len(self.pool) + 1
         )
@@ -157,7 +189,7 @@ class Choice:
         pool, n, size = self.pool, self._pack.geometry.n, len(self.pool)
         budgets = limits[2] * np.maximum(np.bincount(pool.event[roots], minlength=self._pack.size), 10)
         tally = Tally(
-            np.zeros((size, 4)),
+            np.zeros((size, 5)),
             self.cheapest,
             self.rival,
             gains,
@@ -183,12 +215,16 @@ class Choice:
         """Fill up the choice, and describe it for the search."""
         pack, pool, model, geometry = self._pack, self.pool, self._model, self._pack.geometry
         owner, penalties = self._fill(events), np.zeros((pack.size, 2))
-        if self._k is not None:
-            lacking, others = self._k - pool.by_event(self.chosen, pack.size), self.further(owner)
+        if self._wanted is not None:
+            lacking, others = self._wanted - pool.by_event(self.chosen, pack.size), self.further(owner)
             standby = np.bincount(
                 pool.event[others], np.exp(np.minimum(self.scores[others], LIMIT)), pack.size
             )
-            penalties[:, 0] = np.where(lacking < 0, 0.0, np.maximum(-np.log(np.exp(-LIMIT) + standby), 0))
+            penalties[:, 0] = np.where(
+                (lacking < 0) | ((lacking > 0) & (not self._final)),
+                0.0,
+                np.maximum(-np.log(np.exp(-LIMIT) + standby), 0),
+            )
             penalties[:, 1] = LIMIT * (lacking <= 0)
         radii = np.full(len(pool), same_point_radius(geometry.d))
         # A point that misses views, or has coarse values, has larger errors and may move as much further.
@@ -206,8 +242,8 @@ class Choice:
         """Add the tracks that gain, or that a stated k calls for. Returns the values' owners."""
         pool, owner = self.pool, np.full(len(self._pack.cell) - HIDDEN, -1)
         admit(np.flatnonzero(self.chosen), pool.picks, owner)
-        for least in (0.0,) if self._k is None else (0.0, -LIMIT):
-            wanted = self._k - pool.by_event(self.chosen, len(events)) if least else len(pool)  # type: ignore[operator]
+        for least in (0.0, -LIMIT) if self._wanted is not None and self._final else (0.0,):
+            wanted = self._wanted - pool.by_event(self.chosen, len(events)) if least else len(pool)  # type: ignore[operator]
             added = self.best_further(wanted * events, least, owner)
             admit(np.flatnonzero(added), pool.picks, owner)
             self.chosen |= added
@@ -240,7 +276,7 @@ class Choice:
         rows = np.flatnonzero(self.chances > _NO_DOUBT / 10)
         return self.pool[rows], self.chances[rows]
 
-    def probabilities(self, rows: Ints) -> Floats:
+    def probabilities(self, rows: Ints | slice) -> Floats:
         """The share of the readings that hold each of these chosen points."""
         return np.minimum(1 - self.weights[rows, FAR] / (1 + self.weights[rows, ANY]), self.ceiling[rows])
 
@@ -255,17 +291,17 @@ class Choice:
             improved |= self._offer(self._admit(rows[self._by_belief(rows, shaken)[1]]))
         return improved
 
-    def _by_belief(self, rows: Ints | slice, scores: Floats) -> tuple[Floats, Ints]:
-        """The chances of these rows, and the places of those that gain, the most believed first."""
+    def _by_belief(self, rows: Ints | slice, scores: Floats) -> tuple[Beliefs, Ints]:
+        """The beliefs in these rows, and the places of those that gain, the most believed first."""
         offsets = np.searchsorted(self.pool.event[rows], np.arange(self._pack.size + 1))
-        chances, odds = beliefs(offsets, self.pool.picks[rows], scores, len(self._pack.cell))
-        gaining = self.scores[rows] > 0
+        found = beliefs(offsets, self.pool.picks[rows], scores, len(self._pack.cell))
+        gaining, odds = self.scores[rows] > 0, found.odds
         # Those believed more than not seldom clash, so they need no sorting.
         sure, rest = (
             np.flatnonzero(gaining & (odds > 2)),
             np.flatnonzero(gaining & (odds <= 2) & (odds > 1e-6)),
         )
-        return chances, np.concatenate([sure, rest[np.argsort(-odds[rest], kind="stable")]])
+        return found, np.concatenate([sure, rest[np.argsort(-odds[rest], kind="stable")]])
 
     def _by_score(self, marked: Bools) -> Ints:
         rows = np.flatnonzero(marked)

@@ -21,11 +21,9 @@ class Counts(NamedTuple):
     outside: Floats
     """Further misses, beyond the range of the view's values."""
     strays: Floats
-    leftovers: Floats
-    """The strays, and the values of points that too few views saw to check them."""
     points: Floats
     cut_off: Floats
-    """The checked points that have misses outside."""
+    """The points that have misses outside."""
     most_outside: Floats
     """Of any one of them."""
 
@@ -33,33 +31,31 @@ class Counts(NamedTuple):
 def perfect_counts(pack: Pack) -> Counts:
     """As they are if no value is missing or stray."""
     hits = pack.counts.astype(float)
-    return Counts(hits, *np.zeros((4, *hits.shape)), hits[:, 0].copy(), *np.zeros((2, pack.size)))
+    return Counts(hits, *np.zeros((3, *hits.shape)), hits[:, 0].copy(), *np.zeros((2, pack.size)))
 
 
 def count(pack: Pack, tracks: Tracks, chances: Floats, values: Floats) -> Counts:
     """`values` is the number in each cell that these tracks, or else strays, must account for."""
-    counts = Counts(*np.zeros((3, *values.shape)), values.copy(), values.copy(), *np.zeros((3, pack.size)))
-    _count(tracks.event, tracks.picks, tracks.hits, chances, pack.geometry.checking, counts)
+    counts = Counts(*np.zeros((3, *values.shape)), values.copy(), *np.zeros((3, pack.size)))
+    _count(tracks.event, tracks.picks, chances, counts)
     np.maximum(counts.strays, 0, out=counts.strays)
-    np.maximum(counts.leftovers, 0, out=counts.leftovers)
     return counts
 
 
 @bare_kernel
-def _count(event: Ints, picks: Ints, hits: Ints, chances: Floats, checking: int, counts: Counts) -> None:
+def _count(event: Ints, picks: Ints, chances: Floats, counts: Counts) -> None:
     for t in range(len(event)):
-        e, chance, checked, outside = event[t], chances[t], hits[t] >= checking, 0.0
+        e, chance, outside = event[t], chances[t], 0.0
         counts.points[e] += chance
         for i in range(picks.shape[1]):
             if picks[t, i] >= 0:
                 counts.hits[e, i] += chance
                 counts.strays[e, i] -= chance
-                counts.leftovers[e, i] -= chance * checked
             elif picks[t, i] == MISSED:
                 counts.misses[e, i] += chance
             elif picks[t, i] != HIDDEN:
                 counts.outside[e, i] += chance
                 outside += chance
-        if outside and checked:
+        if outside:
             counts.cut_off[e] += chance
             counts.most_outside[e] = max(counts.most_outside[e], outside)

@@ -16,9 +16,10 @@ from unproject._model.likelihood import UNSEEN
 from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import bare_kernel, bare_step
 
-FAR, ANY, BLUR, CHANGE = range(4)
+FAR, ANY, BLUR, CHANGE, SQUARED = range(5)
 """Columns of a point's weights: of the exchanges that move it far; of all that displace it; of those that
-barely move it, times the squared move; and its share in those that change which points there are."""
+barely move it, times the squared move; its share in those that change which points there are; and the sum
+of the squared weights of the first kind."""
 _COVERED, _CLOSED = 1, 2
 _UNTRIED, _STRAY = -2, -1
 _MOST_POOLED = 40
@@ -260,6 +261,7 @@ def _weigh(reading: Reading, tally: Tally, stack: Stack, gone: int, level: int, 
         tally.weights[t, ANY] += weight
         if least > reading.radii[t] ** 2:
             tally.weights[t, FAR], far = tally.weights[t, FAR] + weight, True
+            tally.weights[t, SQUARED] += weight * weight
         else:
             tally.weights[t, BLUR] += weight * least
     return far

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
 
 from unproject._lists.choose import LIMIT, Choice
 from unproject._lists.counts import Counts, perfect_counts
-from unproject._lists.exchange import ANY, BLUR, CHANGE, FAR
+from unproject._lists.exchange import ANY, BLUR, CHANGE
 from unproject._lists.model import Model
 from unproject._lists.noise import cost_of_level
 from unproject._lists.score import HIDDEN
-from unproject._lists.tracks import Tracks, is_checked, owners, stack
+from unproject._lists.tracks import Tracks, is_checked, no_tracks, owners, stack
 from unproject._lists.twins import find_twins
 from unproject._model.likelihood import MISSTATED, SOLVED, UNSEEN, chance_of
 from unproject._model.types import Bools, Floats, Ints
@@ -34,52 +33,70 @@ class Findings:
         pack, self.model, self.k = model.pack, model, k
         self.usable: Bools = np.ones(len(pack.cell), bool)
         """Which values are not second detections."""
-        self.certainty, self.lacking, self.entropy = np.zeros((3, pack.size))
+        self.certainty, (self.lacking, self.entropy) = np.ones(pack.size), np.zeros((2, pack.size))
         self.thorough: Bools = np.zeros(pack.size, bool)
         """Whether no track was lost to the width of the beam."""
         self.rivals: dict[int, Floats] = {}
         """For events that have one, the best set of points that differs from the chosen."""
         self.counts = perfect_counts(pack)
-        self._closed: list[tuple[Tracks, Floats]] = []
+        self.leftovers = np.zeros(pack.counts.shape)
+        """The values in each view that checked points leave."""
+        self.points, self._weights = no_tracks(pack), np.empty((0, 3))
         self._choices: list[tuple[Choice, Bools]] = []
 
-    def count(self, events: Bools, counts: Counts) -> None:
+    def count(self, events: Bools, counts: Counts, *, unchecked: bool = False) -> None:
         for ours, theirs in zip(self.counts, counts, strict=True):
             ours[events] = theirs[events]
+        if not unchecked:
+            self.leftovers[events] = counts.strays[events]
 
-    def close(self, events: Bools, model: Model, choice: Choice, thorough: Bools, unlisted: Bools) -> None:
-        """Take the final choice of these events. In those `unlisted`, points may not have been looked for."""
+    def close(self, events: Bools, model: Model, choice: Choice) -> None:
+        """Take the final choice of these events, among checked tracks or among the others."""
         size, pool, self.model = model.pack.size, choice.pool, model
-        rows = np.flatnonzero(choice.chosen & events[pool.event])
-        found = np.bincount(pool.event[rows], minlength=size)
-        lacking = unlisted + self._further_points(choice, pool[rows], events)
-        if self.k is not None:
-            lacking = np.where(found == self.k, lacking * math.exp(-LIMIT), np.abs(found - self.k) + 5.0)
-            if (found > self.k).any():
-                rows = rows[np.lexsort((-choice.scores[rows], pool.event[rows]))]
-                rows = rows[
-                    np.arange(len(rows)) - np.searchsorted(pool.event[rows], pool.event[rows]) < self.k
-                ]
-        twinned, twins = find_twins(model, pool, choice.scores, choice.chosen & events[pool.event])
+        chosen = choice.chosen & events[pool.event]
+        twinned, twins = find_twins(model, pool, choice.scores, chosen)
         choice.ceiling[twinned] = np.minimum(choice.ceiling[twinned], 0.5)
+        rows = np.flatnonzero(chosen)
         points, weights = pool[rows], choice.weights[rows]
         total = 1 + weights[:, ANY]
         steady = np.minimum(1 - weights[:, CHANGE] / total, choice.ceiling[rows])
-        certainty = np.exp(points.by_event(np.log(np.maximum(steady, 1e-300)), size)) / (1 + lacking)
+        self.certainty *= np.exp(points.by_event(np.log(np.maximum(steady, 1e-300)), size))
+        self.lacking += self._further_points(choice, points, events)
         # Each exchange is counted by the two or more points that it displaces.
-        entropy = points.by_event(np.log(total), size) / 2
-        for ours, theirs in (
-            (self.certainty, certainty),
-            (self.lacking, lacking),
-            (self.entropy, entropy),
-            (self.thorough, thorough),
-        ):
-            ours[events] = theirs[events]
-        blur = weights[:, BLUR] / np.maximum(total - weights[:, FAR], 1) / model.pack.geometry.d
-        self._closed.append((points, np.column_stack([choice.probabilities(rows), blur])))
+        self.entropy += points.by_event(np.log(total), size) / 2
+        blur = weights[:, BLUR] / total / model.pack.geometry.d
+        rivals = self._rivals(choice, rows, events & (choice.cheapest < -math.log(1 - SOLVED) + 1)) | twins
+        for event in self.rivals.keys() & np.flatnonzero(events).tolist():
+            self.rivals[event] = np.vstack([self.rivals[event], points.points[points.event == event]])
+        for event in rivals.keys() - self.rivals.keys():
+            self.rivals[event] = np.vstack([self.points.points[self.points.event == event], rivals[event]])
+        self.points, order = stack(self.points, points) if len(self.points) else (points, slice(None))
+        self._weights = np.vstack(
+            [self._weights, np.column_stack([choice.probabilities(rows), blur, choice.scores[rows]])]
+        )[order]
         self._choices.append((choice, events.copy()))
-        self._note_rivals(choice, rows, events & (choice.cheapest < -math.log(1 - SOLVED) + 1))
-        self.rivals |= twins
+
+    def hold_to_k(self) -> None:
+        """Keep no more points than were stated, and count any other number against the event."""
+        if self.k is not None:
+            found, event = self.points.by_event(None, len(self.lacking)), self.points.event
+            self.lacking = np.where(
+                found == self.k, self.lacking * math.exp(-LIMIT), np.abs(found - self.k) + 1
+            )
+            order = np.lexsort((-self._weights[:, 2], event))
+            order = order[np.arange(len(order)) - np.searchsorted(event, event) < self.k]
+            self.points, self._weights = self.points[order], self._weights[order]
+        self.certainty /= 1 + self.lacking
+
+    def contested(self) -> Floats:
+        """For each value, the chance that a checked track takes it."""
+        tracks, chances = self.likely()
+        held = np.bincount(
+            (tracks.picks - HIDDEN).ravel(),
+            np.repeat(chances, tracks.picks.shape[1]),
+            len(self.usable) - HIDDEN,
+        )
+        return np.asarray(held[-HIDDEN:].clip(max=1))
 
     def _further_points(self, choice: Choice, points: Tracks, events: Bools) -> Floats:
         """The summed odds on the tracks that take only values which these points leave."""
@@ -97,30 +114,22 @@ class Findings:
         doubt = (gammaln(after) - gammaln(counts) - (after - counts) * np.log(counts)).sum(axis=1)
         return tracks.by_event(chance_of(choice.scores[rows] + doubt), pack.size)
 
-    def _note_rivals(self, choice: Choice, rows: Ints, events: Bools) -> None:
-        offsets = np.searchsorted(choice.pool.event[rows], np.arange(len(events) + 1))
+    def _rivals(self, choice: Choice, rows: Ints, events: Bools) -> dict[int, Floats]:
+        offsets, rivals = np.searchsorted(choice.pool.event[rows], np.arange(len(events) + 1)), {}
         for event in np.flatnonzero(events).tolist():
             moves = choice.rival[event, 1 : 1 + choice.rival[event, 0]]
             staying = set(rows[offsets[event] : offsets[event + 1]].tolist()) - set((~moves).tolist())
-            self.rivals[event] = choice.pool.points[[*sorted(staying), *moves[moves >= 0]]]
-
-    @cached_property
-    def _all(self) -> tuple[Tracks, Floats]:
-        points, order = stack(*(part[0] for part in self._closed))
-        return points, np.concatenate([part[1] for part in self._closed])[order]
-
-    @property
-    def points(self) -> Tracks:
-        return self._all[0]
+            rivals[event] = choice.pool.points[[*sorted(staying), *moves[moves >= 0]]]
+        return rivals
 
     @property
     def probability(self) -> Floats:
-        return self._all[1][:, 0]
+        return self._weights[:, 0]
 
     @property
     def blur(self) -> Floats:
         """For each point, the variance that swaps of near values add, in units of the noise's."""
-        return self._all[1][:, 1]
+        return self._weights[:, 1]
 
     def likely(self) -> tuple[Tracks, Floats]:
         """All tracks with a chance to speak of, and their chances."""

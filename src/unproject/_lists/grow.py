@@ -46,6 +46,8 @@ class Effort:
     """Whether a track may also take values that are not free."""
     stride: Ints | None = None
     """Only one free value in this many is a seed."""
+    once: bool = False
+    """Whether a route skips the views that come before its first, so that no track is found twice."""
     turn: int = 0
     """Later turns start from other views, and look further out."""
 
@@ -84,7 +86,11 @@ def grow(model: Model, free: Bools, effort: Effort) -> Generator[float, None, tu
 def _plan(model: Model, free: Bools, effort: Effort) -> Plan:
     pack, geometry, named = model.pack, model.pack.geometry, model.pack.grid.named
     n, listing = geometry.n, geometry.few_views
-    firsts = _seed_views(n, int(effort.seed_views.max()), 0 if listing else effort.turn)
+    firsts = (
+        _seed_views(n, int(effort.seed_views.max()), effort.turn)
+        if not listing
+        else np.arange(min(int(effort.seed_views.max()), n))
+    )
     rank = np.full(n, n)
     rank[firsts] = np.arange(len(firsts))
     seeded = free & (rank[pack.view] < effort.seed_views[pack.event])
@@ -105,6 +111,7 @@ def _plan(model: Model, free: Bools, effort: Effort) -> Plan:
         matrices=geometry.matrices,
         linear=geometry.linear,
         listing=listing,
+        once=effort.once,
         fixing=geometry.fixing,
         routes=geometry.routes(firsts, in_turn=listing and (len(firsts) > 1 or geometry.fixing <= 2)),
         seeds=np.column_stack([pack.event[named[spots]], rank[pack.view[named[spots]]], spots]),

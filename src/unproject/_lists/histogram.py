@@ -1,4 +1,4 @@
-"""Where an event's points lie along each coordinate. Ghosts fall beyond the scene far more often than points."""
+"""Where an event's points lie along each coordinate. Ghosts fall beyond the scene, and points seldom do."""
 
 from __future__ import annotations
 

@@ -22,8 +22,8 @@ from unproject._model.types import Floats
 
 _LEAST_BUSY = 5
 """Events with several points that it takes to show the resolution."""
-_WEIGHT = 10.0
-"""The most events that a batch's rates count as. No two events are quite alike."""
+_WEIGHT, _MOST_STRAYS = 10.0, 300.0
+"""The most events, and strays, that a batch's rates count as. No two events are quite alike."""
 _PASSES, _NOISE_STEPS = 4, 30
 _MOST_WIDE = 0.3
 _SETTLED = 0.15
@@ -51,7 +51,7 @@ def learn(pack_under: Callable[[Prior], Pack], k: int | None, deadline: Deadline
         before, prior = prior, _update(prior, findings)
         if _is_settled(before, prior, findings):
             break
-    return prior
+    return replace(prior, settled=prior.weight >= 1)
 
 
 def _pooled_level(pack: Pack, k: int | None, deadline: Deadline) -> float | None:
@@ -87,7 +87,8 @@ def _update(prior: Prior, findings: Findings) -> Prior:
     ]
     return replace(
         prior,
-        weight=min(pack.size / 2, _WEIGHT),
+        weight=min(pack.size / 2, _WEIGHT, _MOST_STRAYS / max(findings.leftovers.sum() / pack.size, 1)),
+        leftovers=findings.leftovers.mean(axis=0),
         count=float(counts.points.mean()),
         miss=counts.misses.sum(axis=0) / np.maximum((counts.hits + counts.misses).sum(axis=0), 1),
         strays=counts.strays.mean(axis=0),
@@ -123,7 +124,7 @@ def _is_settled(before: Prior, after: Prior, findings: Findings) -> bool:
         return False
     if abs((after.noise or 1.0) / (before.noise or 1.0) - 1) > _SETTLED:
         return False
-    unsure = (counts.leftovers - counts.strays).sum() / max(pack.totals.sum(), 1)
+    unsure = (findings.leftovers - counts.strays).sum() / max(pack.totals.sum(), 1)
     return bool(
         unsure < 0.01 or abs(np.mean(after.miss) - np.mean(before.miss)) < _SETTLED * np.mean(after.miss)
     )

@@ -64,7 +64,7 @@ def find_noise(
             continue
         model = first_model(pack, level, k, faults)
         pool, _ = yield from grow(model, trying[pack.event], effort)
-        points, chances = Choice(model, pool, np.empty(0, np.intp)).likely()
+        points, chances = Choice(model, pool).likely()
         numbers = total(points.by_event(chances * spare(pack, points), pack.size))
         squares = total(points.by_event(chances * points.squares, pack.size) / unit**2)
         shown = np.maximum(unit * np.sqrt(squares / np.maximum(numbers, 1e-9)), pack.rounding)

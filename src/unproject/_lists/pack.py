@@ -175,7 +175,7 @@ class Pack:
 
     @cached_property
     def neighbours(self) -> tuple[Ints, Floats]:
-        """For each value, the nearest other that it could merge with, or -1, and the distance or the limit."""
+        """For each value, the nearest other within the limit of merging, or -1, and the distance."""
         return nearest_others(
             self.grid, self._place_start, np.repeat(self.merge_limit, self.geometry.n), len(self.cell)
         )

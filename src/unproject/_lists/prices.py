@@ -14,7 +14,7 @@ import numpy as np
 from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import bare_kernel, bare_step
 
-_SWEEPS, _LARGE_SWEEPS, _LARGE = 10, 2, 60
+_SWEEPS, _LARGE_SWEEPS, LARGE = 10, 2, 60
 """Of balancing, in events of up to so many points and in larger ones, whose exchanges are short."""
 _SOFTNESS = 0.35
 """Of the minimum over a value's rivals that balancing evens out."""
@@ -41,7 +41,7 @@ def make_market(picks: Ints, hits: Ints, scores: Floats, values: int) -> Market:
 def set_prices(market: Market, rows: Ints, chosen: Ints, event: Ints) -> None:
     """Price the values of some events, given all their tracks and those that are chosen."""
     market.prices[:] = 0.0
-    sweeps = np.where(np.bincount(event[chosen]) > _LARGE, _LARGE_SWEEPS, _SWEEPS)[event[chosen]]
+    sweeps = np.where(np.bincount(event[chosen]) > LARGE, _LARGE_SWEEPS, _SWEEPS)[event[chosen]]
     _set_prices(market, rows, chosen, sweeps, np.empty(len(market.scores)), np.empty(market.picks.shape[1]))
 
 

@@ -13,12 +13,16 @@ from unproject._model.types import Floats
 class Prior:
     weight: float = 0.0
     """How many events' worth of evidence the rates below count as."""
+    settled: bool = False
+    """Whether they may stand in for an event's own, which saves a round."""
     count: float = 0.0
     """Points in an event."""
     miss: Floats | float = 0.0
     """For each view, the chance that a point gives no value."""
     strays: Floats | float = 0.0
     """For each view, strays in an event."""
+    leftovers: Floats | float = 0.0
+    """The same, with the values of points that too few views saw to check them."""
     noise: float | None = None
     """As a multiple of the stated noise, if there is one."""
     tail: float = TAIL_SHARE

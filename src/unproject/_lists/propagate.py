@@ -20,6 +20,12 @@ _LARGEST_REINFORCED = 5_000
 """Tracks. A larger event falls into many groups, each of which exchanges can settle."""
 
 
+class Beliefs(NamedTuple):
+    chances: Floats
+    odds: Floats
+    """To rank the tracks by. If the chances do not settle, these are fed back until they do."""
+
+
 class _State(NamedTuple):
     weights: Floats
     odds: Floats
@@ -30,27 +36,24 @@ class _State(NamedTuple):
     """For each value, the last sweep in which its sum moved."""
 
 
-def beliefs(offsets: Ints, picks: Ints, scores: Floats, values: int) -> tuple[Floats, Floats]:
-    """The chance of each track, and odds to rank them by. `offsets` says where each event's tracks begin.
-
-    If the chances do not settle in some sweeps, the odds are fed back with growing weight until they do.
-    """
+def beliefs(offsets: Ints, picks: Ints, scores: Floats, values: int) -> Beliefs:
+    """`offsets` says where each event's tracks begin."""
     count, n = picks.shape
+    found = Beliefs(np.empty(count), np.zeros(count))
     state = _State(
         np.empty(count),
-        np.zeros(count),
+        found.odds,
         np.empty((count, n)),
         np.ones(values),
         np.empty(n),
         np.zeros(values, np.intp),
     )
-    chances = np.empty(count)
-    _propagate(offsets, picks, scores, state, chances)
-    return chances, state.odds
+    _propagate(offsets, picks, scores, state, found)
+    return found
 
 
 @bare_kernel
-def _propagate(offsets: Ints, picks: Ints, scores: Floats, state: _State, chances: Floats) -> None:
+def _propagate(offsets: Ints, picks: Ints, scores: Floats, state: _State, found: Beliefs) -> None:
     for event in range(len(offsets) - 1):
         first, last, top = offsets[event], offsets[event + 1], _STEEPEST
         for t in range(first, last):
@@ -74,7 +77,7 @@ def _propagate(offsets: Ints, picks: Ints, scores: Floats, state: _State, chance
                     continue
                 change = max(change, _update(picks, state, t, sweep))
                 if sweep <= _PLAIN_SWEEPS:
-                    chances[t] = state.odds[t] / (1 + state.odds[t])
+                    found.chances[t] = state.odds[t] / (1 + state.odds[t])
             if change < _SETTLED or sweep * (last - first) * picks.shape[1] > _MOST_UPDATES:
                 break
 

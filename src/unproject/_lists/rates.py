@@ -37,9 +37,9 @@ def first_model(pack: Pack, noise: Floats, k: int | None, faults: Floats | float
     strays = np.maximum(surplus, assumed) * (pack.counts > 0)
     misses = np.maximum(-surplus, assumed)
     counts = perfect_counts(pack)._replace(
-        hits=count[:, None] - misses, misses=misses, strays=strays, leftovers=strays, points=count
+        hits=count[:, None] - misses, misses=misses, strays=strays, points=count
     )
-    miss, tallies, background = _rates(pack, counts, None)
+    miss, tallies, background = _rates(pack, counts, pack.prior.leftovers)
     return Model(
         pack=pack,
         noise=noise,
@@ -100,7 +100,6 @@ def with_noise_of(model: Model, points: Tracks, chances: Floats | float = 1.0) -
 class Layout:
     """What the checked points of the best choice make of the values."""
 
-    owned: Bools
     free: Bools
     span: Floats
     """For each value, how far apart the projections that share it lie, or NaN."""
@@ -120,25 +119,26 @@ def with_points(model: Model, points: Tracks, usable: Bools) -> tuple[Model, Lay
     if picks is not points.picks:
         merged.flat = np.bincount(pack.cell[picks[(picks >= 0) & (points.picks < 0)]], minlength=merged.size)
         free &= np.isnan(span)
-    return model, Layout(owned, free, span, merged, pack.by_cell(free | owned))
+    return model, Layout(free, span, merged, pack.by_cell(free | owned))
 
 
 def with_rates(
-    model: Model, layout: Layout, counts: Counts, k: int | None, *, guess: bool
+    model: Model, layout: Layout, counts: Counts, k: int | None, *, guess: bool, unchecked: bool = False
 ) -> tuple[Model, Counts]:
     """The model with the rates that these counts suggest, and the counts with their misses settled.
 
     With `guess`, no track with a miss has been looked for yet, and such tracks are taken to hold half of the
-    leftovers.
+    leftovers. Unless `unchecked` tracks are counted, their values are taken for strays.
     """
     pack, geometry = model.pack, model.pack.geometry
     clipping = _clipping(counts, _CLIPPING[geometry.r > 1])
     misses = np.maximum(counts.misses + counts.outside * (1 - clipping[:, None]) - layout.merged, 0)
     if guess:
-        possible = np.count_nonzero(counts.leftovers > 0.5, axis=1) >= geometry.fixing
-        misses += (possible * counts.leftovers.mean(axis=1) / (2 * geometry.n - 2))[:, None]
+        possible = np.count_nonzero(counts.strays > 0.5, axis=1) >= geometry.fixing
+        misses += (possible * counts.strays.mean(axis=1) / (2 * geometry.n - 2))[:, None]
+        counts = counts._replace(strays=counts.strays / (1 + possible[:, None]))
     counts = counts._replace(hits=counts.hits + layout.merged, misses=misses)
-    miss, tallies, background = _rates(pack, counts, layout.owned)
+    miss, tallies, background = _rates(pack, counts, pack.prior.strays if unchecked else pack.prior.leftovers)
     if layout.merged.any():
         merged = -geometry.r * np.log(layout.span + 2.5 * model.noise[pack.event])
         background = np.fmax(background, merged)
@@ -172,34 +172,29 @@ def with_attributes_of(model: Model, points: Tracks) -> Model:
     return replace(model, attributes=tuple(each for each in learnt if each is not None))
 
 
-def _rates(pack: Pack, counts: Counts, owned: Bools | None) -> tuple[Floats, Floats, Floats]:
-    """The rates of misses, the tallies and the background. An `owned` value would join the leftovers."""
+def _rates(pack: Pack, counts: Counts, usual_strays: Floats | float) -> tuple[Floats, Floats, Floats]:
+    """The rates of misses, the tallies and the background."""
     prior, geometry, n = pack.prior, pack.geometry, pack.geometry.n
     trials = counts.hits + counts.misses + prior.weight * prior.count
     misses = counts.misses + prior.weight * prior.count * prior.miss
+    # An event far busier than its batch's usual ones has more strays too.
+    strays = (
+        counts.strays
+        + prior.weight * np.maximum(counts.points / max(2 * prior.count, 1), 1)[:, None] * usual_strays
+    )
     working = 2 * misses <= trials
-    missed = np.einsum("en,en->e", misses, working)
+    missed, total = np.einsum("en,en->e", misses, working), np.einsum("en->e", strays)
     # Where a fault of either kind has been seen, neither is a rare thing.
-    faulty = np.minimum(missed + np.einsum("en->e", counts.strays + prior.weight * prior.strays), 1)
-    missed = missed + UNSEEN + (1 - UNSEEN) * faulty
-    pooled = missed / (np.einsum("en,en->e", trials, working) + 10)
+    faulty = np.minimum(missed + total, 1)
+    missed += UNSEEN + (1 - UNSEEN) * faulty
+    # Views with nothing to spare cannot tell a stray from a point, so they are taken at their word.
+    total += np.maximum(faulty, UNSEEN / 2) if geometry.spare else 1e-6
+    pooled, mean = missed / (np.einsum("en,en->e", trials, working) + 10), total[:, None] / n
     miss = np.where(
         working,
         (misses + _ALIKE_MISSES * pooled[:, None]) / (trials + _ALIKE_MISSES),
         misses / (trials + 0.5),
     )
-
-    def by_view(own: Floats) -> tuple[Floats, Floats]:
-        own = own + prior.weight * prior.strays
-        # Views with nothing to spare cannot tell a stray from a point, so they are taken at their word.
-        total = np.einsum("en->e", own) + np.maximum(faulty, UNSEEN / 2 if geometry.spare else 1e-6)
-        mean = total[:, None] / n
-        return total, np.log(
-            (own + _ALIKE_STRAYS) / (mean + _ALIKE_STRAYS) * mean / (1 + prior.weight)
-        ).ravel()[pack.cell]
-
-    strays, rate = by_view(counts.strays)
-    if owned is not None and (counts.leftovers != counts.strays).any():
-        rate = np.where(owned, by_view(counts.leftovers)[1], rate)
-    tallies = np.column_stack([strays, missed, counts.points + UNSEEN + prior.weight / 10 * prior.count])
-    return np.clip(miss, 1e-9, 0.99), tallies, rate + pack.densities[0]
+    rate = (strays + _ALIKE_STRAYS) / (mean + _ALIKE_STRAYS) * mean / (1 + prior.weight)
+    tallies = np.column_stack([total, missed, counts.points + UNSEEN + prior.weight / 10 * prior.count])
+    return miss.clip(1e-9, 0.99), tallies, np.log(rate).ravel()[pack.cell] + pack.densities[0]

@@ -19,9 +19,8 @@ from unproject._model.types import Bools, Floats, Ints
 
 _BEAM_BUDGET = 3_000_000
 """Seeds times the width of the beam."""
-_CHEAP_TRACKS = 1500
-_UNCHECKED_PER_VALUE, _LEAST_UNCHECKED = 5, 400
-"""With more tracks that have no view to spare than this, none of them could be likely."""
+_CHEAP_TRACKS = 3000
+"""If the free values fix no more points than this, tracks with any number of misses are listed at once."""
 _FEW = 4
 """Views of a small event differ by this many values by chance."""
 _LEAST_SCORE = -30.0
@@ -84,17 +83,28 @@ class Listing:
     def plan(self, model: Model, free: Bools, turn: int) -> None:
         """Decide how many misses each event's next round allows, if it has one."""
         pack, geometry = self.pack, self.pack.geometry
-        counts, most = pack.by_cell(free), geometry.n - geometry.fixing
-        passing = np.minimum(4 * model.noise / pack.spread, 1) ** (geometry.fixing * geometry.r - geometry.d)
-        unchecked = math.comb(geometry.n, geometry.fixing) * counts.mean(axis=1) ** geometry.fixing * passing
-        bearable = unchecked <= np.maximum(_UNCHECKED_PER_VALUE * counts.sum(axis=1), _LEAST_UNCHECKED)
-        goal, possible = np.maximum(most - ~bearable, 0), np.count_nonzero(counts, axis=1) >= geometry.fixing
-        self.searching &= possible & ((self.misses < goal) | (model.noise > 1.25 * self._level))
-        step = np.where(unchecked <= _CHEAP_TRACKS, goal, np.minimum(self.misses + 1, goal))
-        self.misses = np.where(self.searching, np.maximum(step, self.misses), self.misses)
+        counts, most = pack.by_cell(free), geometry.n - geometry.checking
+        # A track may borrow one of its values.
+        possible = np.count_nonzero(counts, axis=1) >= geometry.checking - (most > 0)
+        self.searching &= possible & ((self.misses < most) | (model.noise > 1.25 * self._level))
+        cheap = fixed_points(model, counts) <= _CHEAP_TRACKS
+        self.misses = np.where(
+            self.searching, np.where(cheap, most, np.minimum(self.misses + 1, most)), self.misses
+        )
         # A batch has shown the rates, so its events need no further look at them.
-        self.last = self.searching & (self.misses == goal) & (pack.prior.weight >= 1)
-        self.unlisted = possible & ((self.misses < most) | ~self.thorough)
+        self.last = self.searching & (self.misses == most) & pack.prior.settled
+        self.unlisted = possible & ~self.thorough
+
+
+def fixed_points(model: Model, counts: Floats) -> Floats:
+    """How many points the fewest views that can fix one would make of so many values in each view."""
+    geometry = model.pack.geometry
+    passing = np.minimum(4 * model.noise / model.pack.spread, 1) ** (
+        geometry.fixing * geometry.r - geometry.d
+    )
+    return np.asarray(
+        math.comb(geometry.n, geometry.fixing) * counts.mean(axis=1) ** geometry.fixing * passing
+    )
 
 
 class Pursuit:

@@ -32,6 +32,7 @@ from unproject._lists.rates import (
 from unproject._lists.rounds import Listing, Pursuit
 from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import Tracks, is_checked, no_tracks, owners, unite
+from unproject._lists.unchecked import add_unchecked
 from unproject._model.context import Deadline
 from unproject._model.likelihood import MISSTATED
 from unproject._model.types import Bools, Floats, Ints
@@ -40,8 +41,7 @@ T = TypeVar("T")
 Work: TypeAlias = Generator[float, None, T]
 
 _MOST_ROUNDS = 32
-_RATE_STEPS = (3, 1)
-"""For scalar views and for images."""
+_RATE_STEPS = 3
 _SETTLING_STEPS, _SETTLING_FAULTS = 40, 0.1
 
 
@@ -87,6 +87,7 @@ def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
     model = first_model(pack, noise, k, _SETTLING_FAULTS)
     for _ in range(_SETTLING_STEPS):
         before, points = points, assign(model, event, places, usable)
+        points = points[is_checked(pack, points)]
         event, places, model = points.event, points.points, with_noise_of(model, points)
         yield 1e-4 + 1e-8 * points.picks.size * geometry.d
         if np.array_equal(before.picks, points.picks):
@@ -107,6 +108,9 @@ class _Search:
         self.model, self.k, self.pack = model, k, model.pack
         self.rounds = Listing(self.pack) if self.pack.geometry.few_views else Pursuit(self.pack)
         self._learns_attributes = bool(self.pack.attributes) and self.pack.prior.attributes is None
+        geometry = self.pack.geometry
+        self._leaves_unchecked = geometry.few_views and geometry.n > geometry.fixing
+        self._wanted = None if k is None else np.full(self.pack.size, float(k))
         self.pool = no_tracks(self.pack)
         self.held: Ints = np.empty(0, np.intp)
         """The rows of the pool that hold the points so far."""
@@ -119,19 +123,19 @@ class _Search:
             if (rounds.searching & self.open).any():
                 tracks = yield from rounds.extend(self.model, self.free, self.pool[self.held], turn)
                 self._add(tracks)
-            choice = Choice(self.model, self.pool, self.held, self.k)
-            hopeful = self._may_be_perfect() & (turn == 0)
+            choice = Choice(self.model, self.pool, self.held, self._wanted, final=not self._leaves_unchecked)
+            hopeful = self._may_be_settled() & (turn == 0)
             # Among few images belief propagation is good enough until the last round.
             exchanging = hopeful | closing | (pack.geometry.r == 1 or not pack.geometry.few_views)
             yield from choice.improve(self.open & exchanging, closing | hopeful)
             points = self.pool[choice.chosen]
             doubled = self._find_duplicates(points, ~closing)
             if hopeful.any():
-                closing |= self._perfect(points, hopeful & ~doubled)
+                closing |= self._as_expected(points, hopeful & ~doubled)
             if closing.any():
-                self.findings.close(
-                    closing, self.model, choice, rounds.thorough, rounds.unlisted & (turn > 0)
-                )
+                self.findings.close(closing, self.model, choice)
+                self.findings.thorough[closing] = rounds.thorough[closing]
+                self.findings.lacking += closing & rounds.unlisted
                 self.open &= ~closing
                 rounds.searching &= self.open
             if not self.open.any():
@@ -142,29 +146,38 @@ class _Search:
             closing = (
                 self.open & (~rounds.searching | rounds.last) & (turn >= 2 or not self._learns_attributes)
             )
+        if self._leaves_unchecked:
+            yield from add_unchecked(self.findings)
+        self.findings.hold_to_k()
         return self.findings
 
     def _add(self, tracks: Tracks) -> None:
         if not len(self.pool) and self.pack.geometry.few_views and not self.rounds.misses.any():  # type: ignore[union-attr]
             self.pool = tracks  # Seeds of one view find no track twice.
         else:
-            self.pool, rows = unite(self.pool, tracks)
+            self.pool, rows = unite(self.pool, tracks[is_checked(self.pack, tracks)])
             self.held = rows[self.held]
 
-    def _may_be_perfect(self) -> Bools:
-        """The events that a first round may settle: equal counts, and nothing left to learn."""
+    def _may_be_settled(self) -> Bools:
+        """The events that a first round may settle, by equal counts or their batch's rates."""
         pack = self.pack
-        ready = known_noise(pack) is not None and not self._learns_attributes
-        return (pack.counts == pack.counts[:, :1]).all(axis=1) & ready & pack.geometry.few_views
+        ready = known_noise(pack) is not None and not self._learns_attributes and pack.geometry.few_views
+        return ((pack.counts == pack.counts[:, :1]).all(axis=1) | self._has_rates()) & ready
 
-    def _perfect(self, points: Tracks, events: Bools) -> Bools:
-        """Those that bear out the first model: no value is missing or left, and the noise is as known."""
+    def _has_rates(self) -> bool:
+        """Whether the first round lists all checked tracks, and a batch has shown how to score them."""
+        return self.pack.prior.settled and self.pack.geometry.n == self.pack.geometry.checking
+
+    def _as_expected(self, points: Tracks, events: Bools) -> Bools:
+        """Those that bear out the first model: the noise is as known, and about as many values are left."""
         pack, fitted = self.pack, with_noise_of(self.model, points)
-        events = events & (points.by_event(None, pack.size) * pack.geometry.n == pack.totals)
-        events &= (points.by_event(points.hits, pack.size) == pack.totals) & (
-            fitted.noise == self.model.noise
-        )
+        left, usual = pack.totals - points.by_event(points.hits, pack.size), np.sum(pack.prior.leftovers)
+        perfect = (left == 0) & (points.by_event(None, pack.size) * pack.geometry.n == pack.totals)
+        events = events & (fitted.noise == self.model.noise)
+        events &= perfect | (self._has_rates() & (left <= 2 * usual + 3 * np.sqrt(usual)))
         self.model = replace(self.model, shown=np.where(events, fitted.shown, self.model.shown))
+        if not (perfect | ~events).all():
+            self.findings.count(events, count(pack, points, np.ones(len(points)), pack.counts.astype(float)))
         return events
 
     def _find_duplicates(self, points: Tracks, events: Bools) -> Bools:
@@ -181,19 +194,14 @@ class _Search:
     def _learn(self, choice: Choice, turn: int) -> None:
         """Refit the points, update the model, and decide which events search on."""
         pack, pool, usable, listing = self.pack, self.pool, self.findings.usable, self.pack.geometry.few_views
-        live, checked = self.open[pool.event], is_checked(pack, pool)
+        live = self.open[pool.event]
         if not usable.all():
             live &= np.append(usable, np.ones(-HIDDEN, bool))[pool.picks].all(axis=1)
-        choice.chosen &= live & checked
+        choice.chosen &= live
         points, others = self.rounds.refit(self.model, choice, usable)
-        if (
-            not checked.all()
-        ):  # A track with no view to spare is kept only among the values that others leave.
-            live &= checked | choice.further(owners(pack, points))
+        points, *others = (each if listing else each[is_checked(pack, each)] for each in (points, *others))
         tracks, chances = (pool, choice.chances * live) if listing else (points, np.ones(len(points)))
-        model, layout = with_points(
-            with_noise_of(self.model, tracks, chances * is_checked(pack, tracks)), points, usable
-        )
+        model, layout = with_points(with_noise_of(self.model, tracks, chances), points, usable)
         if self._learns_attributes and turn < 3:
             model = with_attributes_of(model, points)
         self.pool, self.held = (
@@ -212,12 +220,11 @@ class _Search:
     ) -> Model:
         """The rates by EM. The best choice alone would show too few faults, since it has used them up."""
         pack, geometry = self.pack, self.pack.geometry
-        guess, counts = first and geometry.n > geometry.fixing, count(pack, tracks, chances, layout.values)
-        # Where tracks have little to spare, their chances and the rates must settle together.
-        steps = _RATE_STEPS[geometry.r > 1] if geometry.few_views and geometry.n <= geometry.fixing + 1 else 0
-        for _ in range(steps if geometry.r == 1 or not first else 0):
+        guess, counts = first and geometry.n > geometry.checking, count(pack, tracks, chances, layout.values)
+        # Where tracks have one number to spare, their chances and the rates must settle together.
+        for _ in range(_RATE_STEPS if geometry.spare == 1 else 0):
             model = with_rates(model, layout, counts, self.k, guess=guess)[0]
-            counts = count(pack, self.pool, Choice(model, self.pool, self.held[:0]).chances, layout.values)
+            counts = count(pack, self.pool, Choice(model, self.pool).chances, layout.values)
         model, counts = with_rates(model, layout, counts, self.k, guess=guess)
         self.findings.count(self.open, counts)
         return model
