@@ -9,11 +9,6 @@ from hypothesis import strategies as st
 
 from benchmarks import _instruments as lab
 from unproject import matching_error, recover, recover_many, simulate, verify
-from unproject._model.context import make_context
-from unproject._model.design import make_design
-from unproject._model.evidence import Candidate
-from unproject._model.problem import make_problem
-from unproject._verdict.lists import judge_lists
 
 
 @pytest.fixture
@@ -160,8 +155,7 @@ def test_local_minima_are_never_solved(rng, d, k, n, noise):
         for _ in range(30):
             ranks = np.argsort(np.argsort(sim.directions @ points))
             points = np.linalg.lstsq(sim.directions, np.take_along_axis(np.sort(sim.values), ranks, 1))[0]
-        problem = make_problem(make_design(sim.directions), sim.values)
-        result = judge_lists(problem, Candidate(points.T), make_context())
+        result = verify(sim.directions, [sim.values[0][1:], *sim.values[1:]], points.T)
         assert result.status != "solved" or matching_error(result.points, sim.points) < 0.15
 
 

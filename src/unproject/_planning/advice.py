@@ -38,7 +38,9 @@ def solver_for(shape: Shape, time_limit: float = _DEFAULT_LIMIT) -> Planned | No
         return None
     entries = (entry for entry in rank_solvers(shape) if not entry.refusal and entry.chance >= _LIKELY)
     # Reading the data is paid for anyway, so large data may take longer.
-    return next((entry for entry in entries if entry.seconds <= time_limit / 2 + 1e-6 * shape.n * shape.d), None)
+    return next(
+        (entry for entry in entries if entry.seconds <= time_limit / 2 + 1e-6 * shape.n * shape.d), None
+    )
 
 
 def least(enough: Callable[[int], bool], low: int, most: int) -> int | None:
