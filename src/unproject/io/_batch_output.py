@@ -28,7 +28,7 @@ from unproject._result.fields import Status
 from unproject._result.result import Result
 from unproject.io._matches import MATCH, stored_records
 from unproject.io._results import FORMAT_VERSION, check_version, coordinate_names, event_record, json_line
-from unproject.io._spelling import point_lines, text_cell
+from unproject.io._spelling import float_lines, point_lines, text_cell
 
 
 @dataclass(frozen=True)
@@ -63,19 +63,27 @@ class BatchFormat:
     def events(self, first: int, names: Sequence[str], results: Sequence[Result]) -> Written:
         """Spell out consecutive events, of which the first has this number."""
         pairs = list(zip(names, results, strict=True))
-        text = "".join([self._event(number, *pair) for number, pair in enumerate(pairs, first)])
+        if self.as_json:
+            records = ({"event": name, **event_record(result)} for name, result in pairs)
+            text = "".join(["," * (i > 0) + json_line(record) for i, record in enumerate(records, first)])
+        else:
+            text = "".join(self._rows(names, results))
         invalid = [(name, result.message) for name, result in pairs if result.status is Status.INVALID]
         return Written(text.encode(), Counter([result.status for result in results]), invalid)
 
-    def _event(self, number: int, name: str, result: Result) -> str:
-        if self.as_json:
-            return "," * (number > 0) + json_line({"event": name, **event_record(result)})
-        start, middle = f"{text_cell(name)},", f",{result.status},"
-        if not len(result.points):
-            return f"{start}{',' * (self.d - 1)}{middle}0,\n"
-        marks = f"{middle}0,", f"{middle}1,"
-        rows = zip(point_lines(result), result.reliable.tolist(), result.probability.tolist(), strict=True)
-        return "".join([f"{start}{line}{marks[reliable]}{chance!r}\n" for line, reliable, chance in rows])
+    def _rows(self, names: Sequence[str], results: Sequence[Result]) -> Iterator[str]:
+        points = zip(
+            point_lines(results),
+            np.concatenate([result.reliable for result in results]).tolist(),
+            float_lines(np.concatenate([result.probability for result in results])[:, None]),
+            strict=True,
+        )
+        for name, result in zip(map(text_cell, names), results, strict=True):
+            marks = f",{result.status},0,", f",{result.status},1,"
+            if not len(result.points):
+                yield f"{name}{',' * self.d}{marks[0]}\n"
+            for line, reliable, probability in islice(points, len(result.points)):
+                yield f"{name},{line}{marks[reliable]}{probability}\n"
 
     def upgraded(self, line: bytes) -> bytes:
         """A whole line of version 1, with a probability that is not known."""

@@ -11,6 +11,7 @@ import io
 import re
 import string
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,7 +21,7 @@ from unproject._result.result import Result
 from unproject.io._layout import Layout, split_rows
 from unproject.io._long import ADDED, match_rows
 from unproject.io._source import count
-from unproject.io._spelling import inert
+from unproject.io._spelling import float_lines, inert
 from unproject.io._table import TableFile
 from unproject.io._values import ROW, ValueColumns
 
@@ -80,7 +81,7 @@ def write_matches(table: TableFile, records: Iterable[Any], file: BinaryIO, *, i
                 dict(split_rows(lines, layout.delimiter, first, table.source.name)),
             )
             rows = [_row(cells.get(line, []), width, delimiter) for line in own["line"].tolist()]
-        file.write("".join(map(str.__add__, rows, endings)).encode())
+        file.write("".join(chain.from_iterable(zip(rows, endings, strict=True))).encode())
 
 
 def _is_plain(text: str, rows: int, layout: Layout) -> bool:
@@ -109,10 +110,11 @@ def _endings(records: Any, delimiter: str, mark: str) -> list[str]:
     """The two added cells of each row. A point's rows share theirs, so each is spelled once."""
     keys = records["event"].astype(np.int64) << 32 | records["point"] + 1
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
-    spelled = [
-        f"{delimiter}{point}{delimiter}{probability!r}\n" if point >= 0 else f"{delimiter}{delimiter}\n"
-        for point, probability in zip(*(records[name][firsts].tolist() for name in ADDED), strict=True)
-    ]
+    pairs = zip(
+        records["point"][firsts].tolist(), float_lines(records["probability"][firsts, None]), strict=True
+    )
+    stray = f"{delimiter}{delimiter}\n"
+    spelled = [f"{delimiter}{point}{delimiter}{chance}\n" if point >= 0 else stray for point, chance in pairs]
     if mark == "," and delimiter != ",":
         spelled = [ending.replace(".", ",") for ending in spelled]
     return list(map(spelled.__getitem__, which.tolist()))

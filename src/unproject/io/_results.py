@@ -45,7 +45,7 @@ def coordinate_names(d: int, letter: str = "x") -> list[str]:
 
 def write_result(result: Result, file: BinaryIO, kind: str, *, mark_reliable: bool) -> None:
     if kind == ".csv":
-        lines = [",".join(coordinate_names(result.points.shape[1])), *point_lines(result)]
+        lines = [",".join(coordinate_names(result.points.shape[1])), *point_lines([result])]
         if mark_reliable:
             marks = zip(result.probability.tolist(), result.reliable.tolist(), strict=True)
             ends = ["probability,reliable", *(f"{chance!r},{reliable:d}" for chance, reliable in marks)]

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+import orjson
+
+from unproject._model.types import Floats
 from unproject._result.result import Result
 from unproject.io._cells import is_number
 
@@ -50,11 +55,18 @@ def precise_text(result: Result) -> list[list[str]] | None:
     return [list(map(spell, row)) for row in rows]
 
 
-def point_lines(result: Result, separator: str = ",") -> list[str]:
-    """Each point's coordinates, with at least the digits that determine a float64."""
-    if (precise := precise_text(result)) is not None:
-        return list(map(separator.join, precise))
-    return [separator.join(map(repr, point)) for point in result.points.tolist()]
+def float_lines(array: Floats) -> list[str]:
+    """Each row of finite floats, with just the digits that determine them. Ten times faster than `repr`."""
+    text = orjson.dumps(np.ascontiguousarray(array, np.float64), option=orjson.OPT_SERIALIZE_NUMPY)
+    return text[2:-2].decode().split("],[") if len(array) else []
+
+
+def point_lines(results: Sequence[Result]) -> list[str]:
+    """The coordinates of these results' points, with at least the digits that determine a float64."""
+    if all(result.precise_points is None for result in results):
+        return float_lines(np.concatenate([result.points for result in results]))
+    each = ((precise_text(result), result.points) for result in results)
+    return [line for text, points in each for line in (map(",".join, text) if text else float_lines(points))]
 
 
 def written_name(name: str) -> str:
