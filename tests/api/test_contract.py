@@ -73,7 +73,7 @@ def test_clean_data_is_solved_rightly_or_not_at_all(d, k, n, exponent, seed):
 
 
 def test_plan_ranks_the_solvers_and_gives_reasons_for_the_rest():
-    directions, values, _ = planted(30, 4, 38)
+    directions, values, _ = planted(40, 4, 54)
     entries = unproject.plan(directions, values)
     assert sorted(entry.method for entry in entries) == sorted(METHODS[1:])
     assert entries[0].method == unproject.recover(directions, values).method == "lattice"

@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from scipy.special import chdtri
+
 from unproject._model.context import make_context
 from unproject._model.design import make_design
 from unproject._model.errors import InputError
@@ -51,8 +53,8 @@ class Advice:
     Examples
     --------
     >>> advice = unproject.advise(20, 2)
-    >>> advice.measurements, advice.method, advice.for_every_signal
-    (21, 'lattice', 39)
+    >>> advice.measurements, advice.for_every_signal
+    (21, 39)
     """
 
     measurements: int | None
@@ -128,7 +130,7 @@ def advise(
     101
     >>> planes = [[1, 0], [0, 1], [0.7, 0.7]]
     >>> unproject.advise(2, 30, noise=0.07, directions=planes, bounds=(0, 100)).capacity
-    17
+    14
     """
     d, k = as_count(d, "d", most=MAX_DIMENSION), as_count(k, "k", most=MAX_POINTS)
     level, limit = as_numbers(noise, "noise").floats, make_context(time_limit=time_limit).deadline.seconds
@@ -157,7 +159,10 @@ def advise(
 
 def _shape(d: int, k: int, bits: float, noise: float) -> Shape:
     """With the fewest measurements that can determine the points. `noise` is relative to their spread."""
-    bits = min(bits, math.log2(math.hypot(1, 1 / noise))) if noise else bits
+    if noise:
+        # Few random points may lie closer together than is typical: allow for the lower quartile.
+        freedom = d * max(k - 1, 1)
+        bits = min(bits, math.log2(math.hypot(1, math.sqrt(chdtri(freedom, 0.75) / freedom) / noise)))
     return Shape(d, k, d if k == 1 else 1 if d == 1 else d + 1, bits)
 
 

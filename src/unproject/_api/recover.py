@@ -14,7 +14,15 @@ from unproject._model.numbers import as_numbers
 from unproject._model.problem import make_problem
 from unproject._model.types import Floats
 from unproject._numerics.blas import serial_blas
-from unproject._planning.ranking import Planned, check_method, plan_problem, with_evident_k, with_row_noise
+from unproject._planning.advice import with_verdict
+from unproject._planning.ranking import (
+    Planned,
+    check_method,
+    plan_problem,
+    shape_of,
+    with_evident_k,
+    with_row_noise,
+)
 from unproject._planning.refine import solve_refined
 from unproject._planning.solve import examine, solve
 from unproject._result.fields import Status
@@ -184,6 +192,5 @@ def plan(
     """
     problem = make_problem(make_design(directions, noise, bounds), values, k)
     with serial_blas():
-        return [
-            entry for entry, _ in plan_problem(with_evident_k(with_row_noise(problem)), check_method(method))
-        ]
+        entries = plan_problem(with_evident_k(with_row_noise(problem)), check_method(method))
+        return [with_verdict(entry, shape_of(part)) for entry, part in entries]

@@ -12,6 +12,8 @@ from unproject._planning.ranking import Planned, rank_solvers
 
 _LIKELY = 0.9
 _DEFAULT_LIMIT = 60.0
+_NEARLY_CLEAN = 17
+"""Bits in a value from which the verdict seeks no second opinion."""
 MOST_MEASUREMENTS = 10**9
 MOST_BITS = 300_000
 
@@ -36,11 +38,34 @@ def solver_for(shape: Shape, time_limit: float = _DEFAULT_LIMIT) -> Planned | No
     """The solver that would very likely find points that are accepted, in half the time limit."""
     if shape.k > 1 and shape.d > 1 and expected_evidence(shape) < 2 * ODDS:
         return None
-    entries = (entry for entry in rank_solvers(shape) if not entry.refusal and entry.chance >= _LIKELY)
+    whole_calls = (with_verdict(entry, shape) for entry in rank_solvers(shape))
+    entries = (entry for entry in whole_calls if not entry.refusal and entry.chance >= _LIKELY)
     # Reading the data is paid for anyway, so large data may take longer.
     return next(
         (entry for entry in entries if entry.seconds <= time_limit / 2 + 1e-6 * shape.n * shape.d), None
     )
+
+
+def with_verdict(entry: Planned, shape: Shape) -> Planned:
+    """A solver's forecast, extended to the polish and the verdict that follow it.
+
+    In few dimensions, finding points is the easy part: most of the rows and the time go to showing that no
+    other points fit. Both were fitted to runs with d from 2 to 12, k from 2 to 25 and noise up to 0.5.
+    """
+    d, k, n = shape.d, shape.k, shape.n
+    if entry.refusal or not shape.complete or 1 in (d, k) or n <= d:
+        return entry
+    noise = 1 / math.sqrt(max(4.0 ** min(shape.bits, 500) - 1, 1e-3))
+    crowding = k * noise
+    # A row is worth the odds against a false point's meeting a value in it, and false points number k**d.
+    nats = math.log1p(0.6 / crowding) if shape.bits < 500 else shape.bits * math.log(2)
+    needed = (0.75 * d * math.log(k) + 11) / nats * (1 + (20 + 80 / d**2) * noise**2 * (k - 1) / k)
+    accepted = 1 / (1 + (0.57 * needed / (n - d)) ** 5)
+    seconds = 1e-3 + 2e-6 * n * k
+    if shape.bits < _NEARLY_CLEAN:
+        tangle = ((k - 1) / (k + 8)) ** 1.5 * crowding**2 / (1 + crowding**2)
+        seconds = 0.035 + 8e-6 * n * k + 1.4e-3 * min(n, 200) * k * tangle
+    return replace(entry, seconds=entry.seconds + seconds, chance=entry.chance * accepted)
 
 
 def least(enough: Callable[[int], bool], low: int, most: int) -> int | None:

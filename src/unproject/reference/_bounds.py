@@ -131,7 +131,7 @@ def beta_bound(d: int, k: int, *, shortest: Any = 1, delta: float = 0.01, printe
     Examples
     --------
     >>> unproject.reference.beta_bound(3, 2).bit_length()
-    99
+    97
     """
     d, k = as_count(d, "d"), as_count(k, "k")
     return _bound(d, d * k, 16 * k**2, 8, as_positive(shortest, "shortest"), delta, printed)
@@ -162,7 +162,7 @@ def phase_beta_bound(d: int, *, length: Any = 1, delta: float = 0.01, printed: b
     Examples
     --------
     >>> unproject.reference.phase_beta_bound(3).bit_length()
-    52
+    51
     """
     d = as_count(d, "d")
     # Halving delta for Lemmas 13 and 15 quadruples the factor, as it does in Theorem 2.

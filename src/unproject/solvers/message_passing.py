@@ -18,6 +18,8 @@ from unproject._rows.beliefs import AMPLE, propagate, step_seconds, threshold
 from unproject._rows.frame import make_frame
 from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
 
+_STALLING = 0.25
+
 
 @dataclass(frozen=True)
 class MessagePassing:
@@ -33,6 +35,8 @@ class MessagePassing:
         setup = 0 if n > AMPLE * needed else d * d * (7e-8 + 5e-11 * (n + 2 * d))
         seconds = 1e-4 + setup + steps * step_seconds(d, k, n)
         chance = 0.98 * reach(shape, needed, 0.08 + 0.7 / math.sqrt(d))
+        # Restarts on the same data mostly stall alike, so near the threshold a success takes many of them.
+        seconds /= max(chance, _STALLING) ** 2
         return Assessment(seconds, 8.0 * n * (10 * k + 3 * d) + 32.0 * d * d, chance)
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
