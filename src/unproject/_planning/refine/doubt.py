@@ -146,7 +146,7 @@ class Doubt:
         overfit = 1.0 if noise is not None else (found.spare - counted) / found.left
         variance = overfit * evidence.stderr**2 + self._variance(found, evidence.points, weights)
         # Each is a lower bound: ours counts one reading only, and the engine's may have been capped.
-        paid = np.maximum(found.log_odds, evidence.log_odds - (np.inf if evidence.centred else found.cost))
+        paid = np.maximum(found.log_odds, -np.inf if evidence.centred else evidence.log_odds - found.cost)
         return replace(
             evidence,
             stderr=np.sqrt(variance),

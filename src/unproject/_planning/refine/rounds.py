@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -34,6 +34,8 @@ _STAYS_PUT = 0.25
 """The geometry is final once the matches would move it by less than half its standard errors."""
 _UNMATCHED = 0.2
 """A view is not placed if points explain less than this share of the values that they could."""
+_CONVINCING = 0.85
+"""A wrong geometry can explain a smaller share of the values than this, if the scene is flat or regular."""
 _MOST_VOTING = 4
 """Votes combine the values of as many views as fix a point, which is hopeless for more than this."""
 
@@ -64,19 +66,40 @@ def fit_geometry(
     given = Geometry(design.views, design.views.parts(reach), {}).fitting(parts)
     if (count := given.doubt.size) > MAX_PARAMETERS:
         raise InputError(f"refine would fit {count:,} numbers, above the limit of {MAX_PARAMETERS:,}")
-    best = None
+    outcomes: list[Outcome] = []
+
+    def attempt(start: Start, last: bool) -> float:
+        """The share of the values that the best start so far explains."""
+        share = Deadline(context.deadline.remaining() * (1.0 if last else 0.7), context.deadline)
+        outcome = _alternate(start, design, events, solve, replace(context, deadline=share), pooled)
+        if not outcomes or _explained(outcome) > _explained(outcomes[-1]) + 1:
+            outcomes.append(outcome)
+        solved = all(each.status == Status.SOLVED for each in outcomes[-1].results)
+        return 1.0 if solved else _explained(outcomes[-1]) / np.isfinite(values[..., 0]).sum()
+
     with serial_blas():
-        for start, last in _starts(given, values, reach, context):
-            share = Deadline(context.deadline.remaining() * (1.0 if last else 0.7), context.deadline)
-            outcome = _alternate(start, design, events, solve, replace(context, deadline=share), pooled)
-            if best is None or _explained(outcome) > _explained(best) + 1:
-                best = outcome
-            if all(each.status == Status.SOLVED for each in best.results) or (
-                2 * _explained(best) > np.isfinite(values[..., 0]).sum()
-            ):
-                break
-    assert best is not None
-    return best
+        _try_starts(given, values, reach, context, attempt)
+    return outcomes[-1]
+
+
+def _try_starts(
+    given: Geometry, values: Floats, reach: float, context: Context, attempt: Callable[[Start, bool], float]
+) -> None:
+    """The likeliest first. `attempt` is told whether a start is the last."""
+    (_, r, d), views, explained = given.views.shape, given.views, 0.0
+    if {"offsets", "shift", "pose"} & set(given.parts) and views.coverage.period is None:
+        few = d <= _MOST_VOTING * r
+        if (centred := centre_rows(given, values)) and (attempt(centred, not few) > 0.5 or not few):
+            return
+        with suppress(TimeUpError):
+            if isinstance(views, TiltSeries) and len(values) == 1:
+                attempt(align_images(given, values[0], reach, context), True)
+                return
+            for start in vote_views(given, values, context) if few else ():
+                if (explained := attempt(start, False)) > _CONVINCING:
+                    break
+    if explained <= (0.5 if views.linear else _CONVINCING):
+        attempt(Start(given), True)
 
 
 def _explained(outcome: Outcome) -> float:
@@ -96,28 +119,6 @@ def _reach(views: Views, values: Floats) -> float:
         misfit = middles - directions @ np.linalg.lstsq(directions, middles)[0]
         sizes.append(np.abs(misfit).max() * (1 if isinstance(views, TiltSeries) else 2))
     return float(max(sizes)) or 1.0
-
-
-def _starts(given: Geometry, values: Floats, reach: float, context: Context) -> Iterator[tuple[Start, bool]]:
-    """Starts, the likeliest first, each with whether it is the last."""
-    (_, r, d), views = given.views.shape, given.views
-    if not {"offsets", "shift", "pose"} & set(given.parts) or views.coverage.period is not None:
-        yield Start(given), True
-        return
-    few = d <= _MOST_VOTING * r
-    centred = centre_rows(given, values)
-    if centred:
-        yield centred, not few
-    found = None
-    with suppress(TimeUpError):
-        if isinstance(views, TiltSeries) and len(values) == 1:
-            found = align_images(given, values[0], reach, context)
-        elif few:
-            found = vote_views(given, values, context)
-    if found:
-        yield found, isinstance(views, TiltSeries)
-    if not (found and isinstance(views, TiltSeries)) and (few or not centred):
-        yield Start(given), True
 
 
 def _alternate(

@@ -8,6 +8,7 @@ anywhere. A Hough transform finds the sheet, and closes in on it for as long as 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -70,8 +71,8 @@ def centre_rows(geometry: Geometry, values: Floats) -> Start | None:
     return Start(geometry.moved({"offsets": offsets.reshape(n, r)}))
 
 
-def vote_views(geometry: Geometry, values: Floats, context: Context) -> Start | None:
-    """None if no view could be placed."""
+def vote_views(geometry: Geometry, values: Floats, context: Context) -> Iterator[Start]:
+    """A start from each first view that leads to one."""
     central, rectified = replace(geometry, views=geometry.views.central()), _rectified(geometry.views, values)
     counts = np.isfinite(values[..., 0]).sum(axis=(0, 2))
     # Neighbours in a long list of views are often too much alike to test each other.
@@ -80,8 +81,7 @@ def vote_views(geometry: Geometry, values: Floats, context: Context) -> Start | 
     for first in range(min(_FIRST_VIEWS, len(order) - 1)):
         found = _grow(central, rectified, order[first:] + order[:first], context)
         if found is not None:
-            return Start(replace(found, views=found.views.with_lenses_of(geometry.views)))
-    return None
+            yield Start(replace(found, views=found.views.with_lenses_of(geometry.views)))
 
 
 def _rectified(views: Views, values: Floats) -> Floats:
