@@ -99,6 +99,13 @@ def test_offsets_are_no_coordinate(run):
     assert run("recover planes.csv strips.csv --noise 0.1").status == 3
 
 
+@pytest.mark.parametrize("more", ["", "--events 3"])
+def test_simulating_through_a_file_of_views(run, more):
+    save(hits(POINTS), offset=ANGLES)
+    assert run(f"simulate -d 2 -k 3 -n 6 --design views.csv -o made {more}").status == 0
+    assert run("verify made/views.json made/values.csv made/points.csv --noise 1e-6").status == 0
+
+
 def test_periods_and_fields(run):
     Path("w.csv").write_text("x;y;period;low;high\n1;0;;-inf;2,5\n0;1;7,5;0;\n1;1;inf;;Inf\n")
     views = read_directions("w.csv").views
@@ -133,6 +140,8 @@ def test_noise_and_attributes_stay_with_their_values(run):
         ({"point": 1}, {}, "--matches m.csv", "has one already"),
         ({}, {}, "--matches hits.csv", "one of the inputs"),
         ({}, {}, "--matches a.csv -o a.csv", "two outputs"),
+        ({}, {}, "--matches a.xlsx", "must end in .csv"),
+        ({}, {}, "--save-views a.csv.partial.json -o a.csv", "two outputs"),
         ({}, {}, "--save-views a.csv", "must end in .json"),
         ({}, {}, "--encoding rot13", "not a known encoding"),
     ],

@@ -53,7 +53,7 @@ class Report:
             os.path.realpath(path) for path in (options.output, options.plot, *others) if path is not None
         ]
         for target in targets:
-            if targets.count(target) > 1:
+            if targets.count(target) > 1 or target.rpartition(".partial")[0] in targets:
                 raise InputError(f"cannot write {target}: it is named for two outputs")
 
     def allows(self, result: Result) -> bool:

@@ -40,6 +40,7 @@ def _count(text: str) -> int | str:
 
 
 def run(options: Namespace) -> int:
+    from unproject._model.output import is_stream
     from unproject._model.problem import read_k
     from unproject.io import Events, read_measurements, write_whole
     from unproject.io._matches import check_matches, match_records, write_matches
@@ -47,8 +48,9 @@ def run(options: Namespace) -> int:
     if options.k is not None:
         read_k(options.k)
     report = Report(options, _options.input_files(options, options.directions, options.values))
-    if options.save_views is not None and not options.save_views.lower().endswith(".json"):
-        raise InputError(f"cannot write {options.save_views}: its name must end in .json")
+    for path, endings in (options.save_views, (".json",)), (options.matches, (".csv", ".tsv", ".txt")):
+        if path is not None and not path.lower().endswith(endings) and not is_stream(path):
+            raise InputError(f"cannot write {path}: its name must end in {' or '.join(endings)}")
     tables = _options.table_options(options)
     measurements = read_measurements(options.directions, options.values, options=tables)
     if options.matches is not None:

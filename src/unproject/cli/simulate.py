@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--design",
         default="gaussian",
-        help="gaussian, signs, binary, unit, angles, tilt, or a file of directions",
+        help="gaussian, signs, binary, unit, angles, tilt, or any file of views",
     )
     add("--missing", type=number, default=0.0, metavar="P", help="the probability that a value is dropped")
     add(
@@ -55,10 +55,9 @@ def run(options: Namespace) -> int:
     from unproject._model.context import make_generator
     from unproject.datasets import DESIGNS
     from unproject.io import read_directions
-    from unproject.io._simulations import write_archive, write_tables
+    from unproject.io._simulations import file_names, write_archive, write_tables
 
     from_file = options.design not in DESIGNS and Path(options.design).exists()
-    archive = _check_output(options, [options.design] if from_file else [])
     names = ("d", "k", "n", "r", "noise", "bits", "design", "missing", "clutter", "merge")
     settings: dict[str, Any] = {name: getattr(options, name) for name in names}
     settings["rng"] = make_generator(options.seed)
@@ -67,6 +66,8 @@ def run(options: Namespace) -> int:
         directions = read_directions(options.design, tables).views
         _options.finish_reading(tables)
         settings["design"] = getattr(directions, "floats", directions)
+    files = file_names(settings["design"])
+    archive = _check_output(options, files, [options.design] if from_file else [])
     first = unproject.simulate(**settings)
     if archive:
         write_archive(options.output, first)
@@ -80,15 +81,14 @@ def run(options: Namespace) -> int:
     folder = Path(options.output)
     folder.mkdir(parents=True, exist_ok=True)
     write_tables(options.output, first, events)
-    say(f"Wrote three tables. Next: unproject recover {folder / 'directions.csv'} {folder / 'values.csv'}")
+    say(f"Wrote three files. Next: unproject recover {folder / files[0]} {folder / files[1]}")
     return 0
 
 
-def _check_output(options: Namespace, inputs: list[str]) -> bool:
+def _check_output(options: Namespace, files: tuple[str, ...], inputs: list[str]) -> bool:
     """Refuse what cannot be written. Returns whether the output is one archive."""
     from unproject._model.numbers import as_count
     from unproject.io import check_output
-    from unproject.io._simulations import TABLES
 
     target = Path(options.output)
     kind = target.suffix.lower()
@@ -101,13 +101,15 @@ def _check_output(options: Namespace, inputs: list[str]) -> bool:
             raise InputError(
                 f"{kind} cannot hold {'--events' if options.events else '--bits'}; write to a folder"
             )
+        if files[0].endswith(".json"):
+            raise InputError(f"{kind} holds only plain directions, and not these views; write to a folder")
         check_output(target, inputs)
         return True
     if target.is_file() or (
         kind in (".csv", ".tsv", ".txt", ".npy", ".xlsx", ".json") and not target.is_dir()
     ):
         raise InputError(f"cannot write {target}: a simulation needs an .npz or .mat file, or a folder")
-    for table in (target / name for name in TABLES if (target / name).exists()):
+    for table in (target / name for name in files if (target / name).exists()):
         check_output(table, inputs)
         if not options.overwrite:
             raise InputError(f"{table} exists; choose another folder, or add --overwrite")

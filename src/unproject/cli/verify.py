@@ -54,5 +54,7 @@ def run(options: Namespace) -> int:
         if len(given) != 1:
             raise InputError(f"{points} holds a batch of {len(given):,} events, and the values are one event")
         (given,) = given.values()
+    if getattr(given, "shape", None) == (0, directions.shape[2]):
+        raise InputError(f"{points} holds no points")
     result = unproject.verify(directions.views, measurements.values, given, **settings)
     return report.deliver(result, directions.names, echo=not options.strict)

@@ -126,6 +126,7 @@ class BatchWriter:
 def stream_batch(path: str | None, form: BatchFormat, *, matches: bool = False) -> Iterator[BatchWriter]:
     """A writer to a pipe or, without a path, to standard output."""
     with (
+        naming("standard output" if path is None else path),
         nullcontext(sys.stdout.buffer) if path is None else open(path, "wb") as file,
         TemporaryFile() if matches else nullcontext() as records,
     ):
@@ -190,6 +191,8 @@ def _locked(partial: Path) -> Iterator[None]:
         lock.acquire()
     except Timeout:
         raise InputError(f"{partial} is being written by another run") from None
+    except (NotImplementedError, OSError):
+        pass  # Some network file systems have no locks.
     try:
         yield
     finally:

@@ -19,7 +19,7 @@ from unproject._model.numbers import Numbers, as_numbers, check_range
 from unproject.io._arrays import read_npy
 from unproject.io._cells import MISSING, bare_name, complaint, is_number, listed, resembles_number, shown
 from unproject.io._guards import suffix
-from unproject.io._layout import INDEX_NAMES, numbers_columns
+from unproject.io._layout import INDEX_NAMES, KEYS, numbers_columns
 from unproject.io._options import TableOptions
 from unproject.io._table import Table, open_table
 
@@ -119,7 +119,7 @@ def plain_columns(table: Table, reserved: Collection[int]) -> list[int]:
     """All columns but the `reserved` ones, an index, remarks, and unnamed empty ones."""
     free = [column for column in range(table.width) if column not in reserved and not is_index(table, column)]
     columns = [i for i in free if i not in table.texts and (table.name(i) or not _is_empty(table, i))]
-    for column in set(free) & set(table.texts):
+    for column in set(free) & set(table.texts).difference(find_all(table, KEYS)):
         _check_remarks(table, column, columns)
     return columns or [column for column in free if _is_empty(table, column)][:1]
 

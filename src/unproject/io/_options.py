@@ -31,4 +31,5 @@ class TableOptions:
     def check_columns(self) -> None:
         """Call once every table is read: a mistyped name must not pass for a table that lacks it."""
         if unknown := [name for name in self.columns if name not in self.found]:
-            raise InputError(f"--columns: no table has a column {listed(unknown)}")
+            hint = "; put spaces between names" * ("," in unknown[0])
+            raise InputError(f"--columns: no table has a column {listed(unknown)}{hint}")

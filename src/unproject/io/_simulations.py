@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from unproject._model.output import write_whole
+from unproject._model.views.base import Views
 from unproject.io._guards import suffix
 from unproject.io._results import coordinate_names
 from unproject.io._spelling import number_text
@@ -17,7 +18,10 @@ from unproject.io._spelling import number_text
 if TYPE_CHECKING:
     from unproject.datasets import Simulation
 
-TABLES = ("directions.csv", "values.csv", "points.csv")
+
+def file_names(design: Any) -> tuple[str, str, str]:
+    """What a folder gets. A table cannot hold every kind of view."""
+    return "views.json" if isinstance(design, Views) else "directions.csv", "values.csv", "points.csv"
 
 
 def write_archive(path: str, simulation: Simulation) -> None:
@@ -42,25 +46,31 @@ def write_archive(path: str, simulation: Simulation) -> None:
 
 def write_tables(folder: str, first: Simulation, events: Iterable[Simulation] | None) -> None:
     """The three tables. Batches, vector views and ragged values are written in long form."""
-    long = events is not None or first.directions.ndim == 3 or isinstance(first.values, list)
-    d, r = first.points.shape[1], first.directions.shape[1] if first.directions.ndim == 3 else 1
+    views, paths = first.directions, [Path(folder, name) for name in file_names(first.directions)]
+    vector = len(views.shape) == 3 and not (isinstance(views, Views) and views.shape[1] == 1)
+    long = events is not None or vector or isinstance(first.values, list)
+    d, r = first.points.shape[1], views.shape[1] if vector else 1
     value_names = [["value"], ["u", "v"]][r - 1] if r < 3 else coordinate_names(r, "u")
     event = [] if events is None else ["event"]
     headers = (
-        ["view"] * long + coordinate_names(d, "w"),
         [*event, "view", *value_names] if long else coordinate_names(first.values.shape[1], "y"),
         event + coordinate_names(d),
     )
     with ExitStack() as stack:
-        directions, values, points = (stack.enter_context(write_whole(Path(folder, name))) for name in TABLES)
-        for file, names in zip((directions, values, points), headers, strict=True):
+        values, points = (stack.enter_context(write_whole(path)) for path in paths[1:])
+        for file, names in zip((values, points), headers, strict=True):
             file.write(f"{','.join(names)}\n".encode())
-        directions.writelines(_long_rows("", first.directions, d) if long else _rows("", first.directions))
         for number, simulation in enumerate([first] if events is None else events):
             start = "" if events is None else f"{number},"
             rows = list(_long_rows(start, simulation.values, r) if long else _rows(start, simulation.values))
             values.writelines(rows or [f"{start}0{',nan' * r}\n".encode()])
             points.writelines(_rows(start, simulation.points))
+        if isinstance(views, Views):
+            views.save(paths[0])
+        else:
+            directions = stack.enter_context(write_whole(paths[0]))
+            directions.write(f"{'view,' * long}{','.join(coordinate_names(d, 'w'))}\n".encode())
+            directions.writelines(_long_rows("", views, d) if long else _rows("", views))
 
 
 def _rows(start: str, array: Any) -> Iterator[bytes]:

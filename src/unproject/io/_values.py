@@ -61,6 +61,8 @@ class ValueColumns:
         measured = [*attributes.values(), *find_all(table, ["noise"])]
         if view in [*event, *measured] and view is not None:
             raise InputError(f"{table.source}: the column view names the views, and can be nothing else")
+        for column in set(measured) & set(event):
+            raise InputError(f"{table.source}: column {shown(table.title(column))} names the events already")
         for column in set(measured) & set(table.texts):
             raise text_error(table, column)
         reserved = [*find_all(table, ["view"]), *event, *measured]
