@@ -133,7 +133,8 @@ def test_standard_errors_are_honest(rng):
 @pytest.mark.parametrize("k", [3, 12])
 def test_values_from_no_points_are_never_solved(rng, k, noise):
     results = recover_many(lab.planes((0, 60, 120)), rng.uniform(0, 100, (200, 3, k)), noise=noise, n_jobs=1)
-    assert {result.status for result in results} <= {"failed", "partial"}
+    assert sum(result.status != "failed" for result in results) <= 4
+    assert all(result.status != "solved" for result in results)
     assert sum(result.reliable.sum() for result in results) <= 2
 
 
@@ -164,9 +165,11 @@ def test_noise_that_hides_the_points_fails():
     assert recover(sim.directions, sim.values, noise=2, strict=False).status == "failed"
 
 
-def test_understated_noise_is_not_solved(rng):
+def test_understated_noise_is_named_and_widens_the_errors(rng):
     sim = lab.beads(rng)
-    assert recover(sim.directions, sim.values, noise=0.15, strict=False).status != "solved"
+    low, true = (recover(sim.directions, sim.values, noise=noise) for noise in (0.15, 0.3))
+    assert "2 times what was stated" in low.message or "1.9 times" in low.message
+    assert np.allclose(low.stderr, true.stderr, rtol=0.15)
 
 
 def test_a_doubtful_triangle_spares_the_other_hits(rng):

@@ -19,7 +19,7 @@ from unproject._model.likelihood import MISSTATED, SOLVED, UNSEEN, chance_of
 from unproject._model.types import Bools, Floats, Ints
 
 _KNOWN_INSTRUMENT = 3.0
-"""The prior log odds that values come from points, if their noise is known. Otherwise the odds are even."""
+"""The prior log odds that values come from points, if their noise is known and far below their spread."""
 _PROVEN_BATCH = 5.0
 """What is added to that once a batch's first events have been seen to hold points."""
 _UNTESTABLE = 50.0
@@ -154,7 +154,8 @@ class Findings:
         known = np.isinf(model.freedom)
         stated = pack.stated is not None or pack.prior.noise is not None
         level = stated * math.log(MISSTATED) - cost_of_level(np.where(known, 1, model.freedom))
-        prior = np.where(known, _KNOWN_INSTRUMENT + _PROVEN_BATCH * (pack.prior.weight > 0), level)
+        sharp = np.minimum(np.log(pack.spread / model.noise), _KNOWN_INSTRUMENT)
+        prior = np.where(known, sharp + _PROVEN_BATCH * (pack.prior.weight > 0), level)
         return np.where(
             self.points.by_event(None, pack.size) > 0,
             model.significance(self.points) + self.entropy + prior,

@@ -13,7 +13,7 @@ from unproject._numerics.jit import bare_kernel, bare_step
 LOW, HIGH, MEAN, VARIANCE = range(4)
 """What `moments` holds for each cell and coordinate."""
 _OUTLYING = 4.0
-"""Values this many deviations out are left out of the moments, so that one gross value spoils nothing."""
+"""Values this many deviations out share the outermost bins, so that one gross value spoils no grid."""
 
 
 class Grid(NamedTuple):
@@ -72,9 +72,10 @@ def _bin(grid: Grid, cell: int, axis: int, place: float) -> int:
 
 
 @bare_step
-def _measure(places: Floats, first: int, last: int, c: int, moments: Floats) -> None:
+def _measure(places: Floats, first: int, last: int, c: int, moments: Floats) -> tuple[float, float]:
+    """Write the moments of one coordinate. Returns the range of its values, less those far out."""
     low, high, mean, reach = math.inf, -math.inf, places[first, c], math.inf
-    for _ in range(4):
+    for step in range(4):
         count, total, squares = 0, 0.0, 0.0
         for s in range(first, last):
             low, high, offset = min(low, places[s, c]), max(high, places[s, c]), places[s, c] - mean
@@ -82,9 +83,16 @@ def _measure(places: Floats, first: int, last: int, c: int, moments: Floats) -> 
                 count, total, squares = count + 1, total + offset, squares + offset * offset
         mean, variance = mean + total / count, max(squares / count - (total / count) ** 2, 0.0)
         reach = _OUTLYING * math.sqrt(variance) + 1e-12 * abs(mean)
+        if not step:
+            moments[LOW, c], moments[HIGH, c], moments[MEAN, c], moments[VARIANCE, c] = (
+                low,
+                high,
+                mean,
+                variance,
+            )
         if mean - reach <= low and high <= mean + reach:
             break
-    moments[LOW, c], moments[HIGH, c], moments[MEAN, c], moments[VARIANCE, c] = low, high, mean, variance
+    return max(low, mean - reach), min(high, mean + reach)
 
 
 @bare_kernel
@@ -95,12 +103,9 @@ def _fill(grid: Grid, places: Floats, names: Ints, start: Ints, home: Ints) -> N
         side = max(last - first if r == 1 else int(math.sqrt((last - first) / 2)), 1)
         grid.layout[cell, 0], grid.layout[cell, 1], grid.layout[cell, 2] = used, side, 1 if r == 1 else side
         for c in range(r if last > first else 0):
-            _measure(places, first, last, c, moments)
-            reach = _OUTLYING * math.sqrt(moments[VARIANCE, c])
-            low = max(moments[LOW, c], moments[MEAN, c] - reach)
-            width = min(moments[HIGH, c], moments[MEAN, c] + reach) - low
-            if c < 2 and width > 0:
-                grid.frame[cell, c, 0], grid.frame[cell, c, 1] = low, side / width
+            low, high = _measure(places, first, last, c, moments)
+            if c < 2 and high > low:
+                grid.frame[cell, c, 0], grid.frame[cell, c, 1] = low, side / (high - low)
         for s in range(first, last):
             row = _bin(grid, cell, 1, places[s, 1]) if r > 1 else 0
             home[s] = used + row * side + _bin(grid, cell, 0, places[s, 0])

@@ -6,13 +6,14 @@ import numpy as np
 
 from unproject._lists.model import Model
 from unproject._lists.pack import Pack
-from unproject._lists.score import HIDDEN, PRIOR
-from unproject._lists.tracks import Tracks, owners
+from unproject._lists.score import HIDDEN, MISSED, PRIOR
+from unproject._lists.tracks import Tracks, owners, projections
 from unproject._model.likelihood import UNSEEN
 from unproject._model.types import Bools, Floats, Ints
 
 _DUPLICATE_REACH = 8.0
 """Noise levels within which a second detection falls."""
+_TAIL_REACH = 15.0
 _FINEST_REPEAT = 1e-3
 """Of the spread. Exact data can repeat a point, so no coincidence counts as rarer than this."""
 _USUAL_MISS = 0.05
@@ -41,9 +42,9 @@ def share(model: Model, points: Tracks) -> tuple[Ints, Floats]:
     )
     if not len(rows):
         return picks, span
-    projections, joined = pack.geometry.project(points.points), np.maximum(picks, -1)
+    images, joined = pack.geometry.project(points.points), np.maximum(picks, -1)
     joined[rows, views] = pack.nearest(
-        event[rows] * pack.geometry.n + views, projections[rows, views], reach[rows]
+        event[rows] * pack.geometry.n + views, images[rows, views], reach[rows]
     )[0][:, 0]
     members = np.bincount(joined.ravel() + 1, minlength=len(span) + 1)
     members[0] = 0
@@ -51,8 +52,7 @@ def share(model: Model, points: Tracks) -> tuple[Ints, Floats]:
     names, group = np.unique(joined[grouped], return_inverse=True)
     its_event = pack.event[names]
     offsets = (
-        pack.misfit(names[group], pack.view[names[group]], projections[grouped])
-        / noise[its_event[group], None]
+        pack.misfit(names[group], pack.view[names[group]], images[grouped]) / noise[its_event[group], None]
     )
     low, high = (np.full((len(names), pack.geometry.r), bound) for bound in (np.inf, -np.inf))
     np.minimum.at(low, group, offsets)
@@ -73,6 +73,19 @@ def share(model: Model, points: Tracks) -> tuple[Ints, Floats]:
     return np.where(np.isnan(np.append(span, np.nan))[joined], picks, joined), span
 
 
+def far_values(model: Model, points: Tracks) -> tuple[Ints, Floats]:
+    """The values just beyond the gate of a point that has none in their view, and the log of their density.
+
+    Under heavy tails they are that point's, and must not be left to make up another beside it.
+    """
+    pack, (rows, views) = model.pack, np.nonzero(points.picks == MISSED)
+    event, reach = points.event[rows], _TAIL_REACH * model.noise
+    near = pack.nearest(
+        event * pack.geometry.n + views, projections(pack, points.points[rows], views), reach[event]
+    )[0][:, 0]
+    return near[near >= 0], -pack.geometry.r * np.log(2 * reach[event[near >= 0]])
+
+
 def find_duplicates(model: Model, points: Tracks, usable: Bools, k: int | None) -> Ints:
     """The values that are better read as second detections than as strays or as further points."""
     pack, geometry = model.pack, model.pack.geometry
@@ -90,7 +103,10 @@ def find_duplicates(model: Model, points: Tracks, usable: Bools, k: int | None) 
     )
     expected = np.minimum(crowding * pack.totals / geometry.n, 1) * (pack.totals - hits)
     seen = np.bincount(pack.event[loose], minlength=pack.size)
-    seen *= seen > 3 * expected + 3
+    # Those beside any one point may be a neighbour's that is still to be found.
+    most = np.zeros(pack.size, np.intp)
+    np.maximum.at(most, points.event, np.bincount(owner[other[loose]], minlength=len(points)))
+    seen *= seen - most > 3 * expected + 2
     loose = loose[seen[pack.event[loose]] > 0]
     # A point may be another's copy if most of its values stand beside that one's.
     paired = paired[owner[paired] >= 0]

@@ -24,6 +24,7 @@ _BORROWED = 3.0
 """The weight, in values, of the whole event's spread in each view's own."""
 _MERGE_LIMIT = 0.15
 """Values further apart than this share of the spread are never taken to merge."""
+_GROSS = 4.0
 _MOST_FOLDS = 1000
 
 
@@ -111,9 +112,27 @@ class Pack:
         low, high = self.geometry.bounds if self.geometry.bounds is not None else (0, 0)
         return self.geometry.inward @ (low + high) / 2, (high - low) / 2
 
+    def _spoilt(self) -> Bools:
+        """The cells whose spread is that of a few gross values. A far point would show in most views."""
+        low, high, mean, variance = self.grid.moments.transpose(1, 0, 2)
+        few = (
+            np.maximum(high - mean, mean - low) ** 2
+            > variance * np.minimum(self.counts.reshape(-1, 1) / 4, 16)
+        ).any(axis=1)
+        lengths = np.maximum(
+            np.einsum("nrd,nrd->n", self.geometry.directions, self.geometry.directions), 1e-12
+        )
+        spread = np.where(
+            self.counts > 1, np.einsum("cr->c", variance).reshape(self.counts.shape) / lengths, np.inf
+        )
+        usual = np.sort(spread, axis=1)[
+            np.arange(self.size), np.maximum((self.counts > 1).sum(axis=1) - 1, 0) // 2
+        ]
+        return few.reshape(spread.shape) & (spread > _GROSS**2 * usual[:, None]) & (self.counts > 3)
+
     def _locate(self) -> None:
         """Where each event's points lie, and how widely, as far as the values alone show."""
-        geometry, counts, moments = self.geometry, self.counts, self.grid.moments
+        geometry, counts, moments = self.geometry, self.counts * ~self._spoilt(), self.grid.moments
         n, r, d = geometry.n, geometry.r, geometry.d
         most = counts.max(axis=1)
         means, variances = moments[:, MEAN], moments[:, VARIANCE].reshape(self.size, n, r)
@@ -124,13 +143,14 @@ class Pack:
             self.centre[:] = self._box()[0]
         else:
             self.centre = least_squares(geometry, means.copy(), shares, picks, self.centre).points
-        means, numbers = means.reshape(variances.shape), np.maximum(self.totals * r, 1)
+        means, numbers = means.reshape(variances.shape), np.maximum(counts.sum(axis=1) * r, 1)
         magnitude = np.sqrt(np.einsum("en,enr->e", counts, means**2 + variances) / numbers)
         magnitude[magnitude == 0] = 1.0
         self.rounding: Floats = 16 * EPSILON * math.sqrt(d) * magnitude
         """The least noise that float64 values can be held to."""
         self.middles: Floats = geometry.project(self.centre)
         self.squares: Floats = counts[:, :, None] * (variances + (means - self.middles) ** 2)
+        self._sound: Ints = counts
         spread = np.sqrt(self.squares.sum(axis=(1, 2)) / np.maximum(numbers - d, 1))
         # A lone point shows no spread, so its distance from the origin has to stand in.
         if (lone := (most <= 1) | (spread <= self.rounding)).any():
@@ -187,6 +207,6 @@ class Pack:
         geometry, r = self.geometry, self.geometry.r
         lengths = np.maximum((geometry.directions**2).sum(axis=2), 1e-12)
         variance = self.squares + _BORROWED * self.radius[:, None, None] ** 2 * lengths
-        variance = (variance / (self.counts + _BORROWED)[:, :, None]).reshape(-1, r)
+        variance = (variance / (self._sound + _BORROWED)[:, :, None]).reshape(-1, r)
         law = SmoothLaw(self.middles.reshape(-1, r), variance, geometry.period, self.counts.ravel())
         return log_densities(self.grid, self._place_start, law, len(self.cell))

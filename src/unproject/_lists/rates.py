@@ -11,11 +11,11 @@ from unproject._lists.attributes import learn_attribute
 from unproject._lists.counts import Counts, perfect_counts
 from unproject._lists.histogram import chart
 from unproject._lists.model import Model
-from unproject._lists.neighbours import find_resolution, share
+from unproject._lists.neighbours import far_values, find_resolution, share
 from unproject._lists.pack import Pack
 from unproject._lists.tracks import Tracks, spare, taken
 from unproject._model.likelihood import MISSTATED, TAIL_WIDTH, UNSEEN, chance_of
-from unproject._model.types import Bools, Floats
+from unproject._model.types import Bools, Floats, Ints
 
 _FIRST_FAULTS = 0.05
 """The rate of misses and of strays assumed at first, if the views' counts differ."""
@@ -101,8 +101,8 @@ class Layout:
     """What the checked points of the best choice make of the values."""
 
     free: Bools
-    span: Floats
-    """For each value, how far apart the projections that share it lie, or NaN."""
+    explained: tuple[Ints, Floats]
+    """Values that are merged or far out, and the log of their density as such."""
     merged: Floats
     """Shape (events, n): the misses that are no misses, since the point shares a value."""
     values: Floats
@@ -119,7 +119,11 @@ def with_points(model: Model, points: Tracks, usable: Bools) -> tuple[Model, Lay
     if picks is not points.picks:
         merged.flat = np.bincount(pack.cell[picks[(picks >= 0) & (points.picks < 0)]], minlength=merged.size)
         free &= np.isnan(span)
-    return model, Layout(free, span, merged, pack.by_cell(free | owned))
+    shared = np.flatnonzero(span == span)
+    explained = shared, -pack.geometry.r * np.log(span[shared] + 2.5 * model.noise[pack.event[shared]])
+    if not pack.geometry.few_views:
+        explained = tuple(map(np.concatenate, zip(far_values(model, points), explained, strict=True)))
+    return model, Layout(free, explained, merged, pack.by_cell(free | owned))
 
 
 def with_rates(
@@ -131,7 +135,7 @@ def with_rates(
     leftovers. Unless `unchecked` tracks are counted, their values are taken for strays.
     """
     pack, geometry = model.pack, model.pack.geometry
-    clipping = _clipping(counts, _CLIPPING[geometry.r > 1])
+    clipping = _clipping(counts, geometry.r)
     misses = np.maximum(counts.misses + counts.outside * (1 - clipping[:, None]) - layout.merged, 0)
     if guess:
         possible = np.count_nonzero(counts.strays > 0.5, axis=1) >= geometry.fixing
@@ -139,9 +143,7 @@ def with_rates(
         counts = counts._replace(strays=counts.strays / (1 + possible[:, None]))
     counts = counts._replace(hits=counts.hits + layout.merged, misses=misses)
     miss, tallies, background = _rates(pack, counts, pack.prior.strays if unchecked else pack.prior.leftovers)
-    if layout.merged.any():
-        merged = -geometry.r * np.log(layout.span + 2.5 * model.noise[pack.event])
-        background = np.fmax(background, merged)
+    np.maximum.at(background, *layout.explained)
     weight = pack.prior.weight / 10  # Events differ far more in their points than in their rates.
     count = (
         np.maximum((counts.points + weight * pack.prior.count) / (1 + weight), 1.0)
@@ -153,12 +155,14 @@ def with_rates(
     ), counts
 
 
-def _clipping(counts: Counts, prior: float) -> Floats:
+def _clipping(counts: Counts, r: int) -> Floats:
     """The chance that the views end where their values do, so that a miss beyond them is none."""
     hits, misses, outside = (np.einsum("en->e", each) for each in counts[:3])
-    surprise = -np.log((misses + 2) / (hits + misses + 10)) - 1
+    rate = (misses + 2) / (hits + misses + 10)
+    # The outermost points are beyond the other values whenever they are missed.
+    usual = 2 * r * counts.hits.shape[1] * misses / (hits + misses + 10)
     # A point's own misses count in its score already, so the one with most is left out here.
-    odds = math.log(prior) + (outside - counts.most_outside) * surprise
+    odds = math.log(_CLIPPING[r > 1]) + (outside - counts.most_outside - 2 * usual) * (-np.log(rate) - 1)
     # An edge that cuts through the scene hides a fair share of its points.
     return np.minimum(
         chance_of(odds), np.minimum((counts.cut_off + UNSEEN) / (_CUT_OFF * counts.points + 1), 0.99)

@@ -47,11 +47,14 @@ class Listing:
         """The events whose free values may hold points that were not looked for."""
         self.last: Bools = np.zeros(pack.size, bool)
         """The events that may close as soon as their next round is listed."""
-        self._level = np.full(pack.size, np.inf)
+        self._level, self._rivalled = np.full(pack.size, np.inf), np.zeros(pack.size, bool)
 
     def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
         pack, n = self.pack, self.pack.geometry.n
         free, self._level = free & self.searching[pack.event], model.noise
+        # Where ghosts fit every view, a rival may also need tracks that miss one and hold no free value.
+        rivalled = self._rivalled & (self.misses > 0) & (fixed_points(model, pack.counts) <= _CHEAP_TRACKS)
+        free |= (rivalled & self.searching)[pack.event] & taken(pack, held)
         seed_views = np.where(self.misses > 0, n, 1)
         width = np.clip(
             _BEAM_BUDGET // np.maximum(pack.by_cell(free).max(axis=1) * seed_views, 1), 256, WIDEST
@@ -78,6 +81,9 @@ class Listing:
 
     def refit(self, model: Model, choice: Choice, usable: Bools) -> tuple[Tracks, list[Tracks]]:
         """The pool holds every variant already."""
+        self._rivalled = choice.pool.by_event(
+            ~choice.chosen & (choice.scores > 0), self.pack.size
+        ) >= np.maximum(choice.pool.by_event(choice.chosen, self.pack.size) / 3, 2)
         return choice.pool[choice.chosen], []
 
     def plan(self, model: Model, free: Bools, turn: int) -> None:
@@ -86,6 +92,7 @@ class Listing:
         counts, most = pack.by_cell(free), geometry.n - geometry.checking
         # A track may borrow one of its values.
         possible = np.count_nonzero(counts, axis=1) >= geometry.checking - (most > 0)
+        possible |= self._rivalled & (most > 0) & counts.any(axis=1)
         self.searching &= possible & ((self.misses < most) | (model.noise > 1.25 * self._level))
         cheap = fixed_points(model, counts) <= _CHEAP_TRACKS
         self.misses = np.where(
@@ -96,7 +103,7 @@ class Listing:
         self.unlisted = possible & ~self.thorough
 
 
-def fixed_points(model: Model, counts: Floats) -> Floats:
+def fixed_points(model: Model, counts: Floats | Ints) -> Floats:
     """How many points the fewest views that can fix one would make of so many values in each view."""
     geometry = model.pack.geometry
     passing = np.minimum(4 * model.noise / model.pack.spread, 1) ** (
@@ -118,6 +125,7 @@ class Pursuit:
         self.pack, self.searching = pack, (pack.totals > 0) & (pack.geometry.d <= MAX_SEARCH_DIMENSION)
         self.thorough, self.unlisted = np.zeros(pack.size, bool), np.zeros(pack.size, bool)
         self._width, self._idle = np.full(pack.size, 64), np.zeros(pack.size, np.intp)
+        self._widening = np.zeros(pack.size, bool)
         self._explained, self.last = np.zeros(pack.size), np.zeros(pack.size, bool)
 
     def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
@@ -125,7 +133,7 @@ class Pursuit:
         lenient, ones = turn % 2 == 1, np.ones(pack.size, np.intp)
         if turn % 4 == 2:  # Points that fit poorly may be blends of their neighbours.
             free = free | taken(pack, held[_fit_poorly(model, held) & self._may_cross(model)[held.event]])
-        free = free & self.searching[pack.event]
+        free = free & (self.searching & ~(lenient & (self._idle > 1)))[pack.event]
         views = min(geometry.n, MOST_SEED_VIEWS) if geometry.fixing <= 2 else 6
         seed_views = np.where(lenient & (pack.by_event(free) <= 5000), views, 3)
         affordable = _BEAM_BUDGET // np.maximum(pack.by_cell(free).max(axis=1) * seed_views, 1).astype(
@@ -178,12 +186,10 @@ class Pursuit:
         possible = views > (geometry.fixing if geometry.r > 1 else max(geometry.fixing, geometry.n // 4 - 1))
         self.thorough |= ~possible
         if turn % 2 == 0:
-            widen = ~self.thorough & (self._width < WIDEST) & slow
-            self._width[widen], self._idle[widen] = np.minimum(8 * self._width[widen], WIDEST), -1
-        patience = np.where(
-            self._is_crowded(model), 4, np.where(self.thorough & ~self._may_cross(model), 1, 2)
-        )
-        self.searching &= possible & (self._idle < patience)
+            self._widening = ~self.thorough & (self._width < WIDEST) & slow
+            self._width[self._widening] = np.minimum(8 * self._width[self._widening], WIDEST)
+        patience = np.where(self._is_crowded(model), 4, 1 + (self._may_cross(model) | ~self.thorough))
+        self.searching &= possible & ((self._idle < patience) | self._widening)
         # Where the search could not rule it out, a point is suggested by a value left in nearly every view.
         expected = model.miss.sum(axis=1)
         self.unlisted = ~self.thorough & (geometry.n - views <= expected + 4 * np.sqrt(expected) + 1)

@@ -65,8 +65,10 @@ def search(pack: Pack, k: int | None) -> Work[Findings]:
     doubted = findings.explain_little() & (pack.counts.min(axis=1) > 1) & (pack.prior.weight == 0)
     if not doubted.any() or not pack.geometry.spare:
         return findings
-    noise, odds = yield from find_noise(pack, k, doubted, 2 * known)
-    doubted &= odds + np.log(MISSTATED) > np.maximum(findings.log_odds(), SIGNIFICANT / 2)
+    noise, odds = yield from find_noise(pack, k, doubted, known)
+    # A level that crept up during a search has left fragments behind, which fit all too well.
+    rival = np.where(np.isinf(findings.model.freedom), findings.log_odds(), -np.inf)
+    doubted &= odds + np.log(MISSTATED) > np.maximum(rival, SIGNIFICANT / 2)
     if not doubted.any():
         return findings
     return (yield from _Search(first_model(pack, np.where(doubted, noise, known), k), k).run())

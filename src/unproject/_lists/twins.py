@@ -58,7 +58,9 @@ def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tup
         others = others[
             np.argsort(others.squares - 20.0 * model.noise[event] ** 2 * others.hits)[:_MOST_RIVALS]
         ]
-        twinned[own], lacks, has = _exchangeable(model, event, pool.points[own], others.points)
+        twinned[own], lacks, has = _exchangeable(
+            model, event, pool.points[own], others.points, points.points[points.event == event]
+        )
         if len(has):
             staying = np.setdiff1d(np.flatnonzero(chosen & (pool.event == event)), own[lacks])
             twins[event] = np.vstack([pool.points[staying], has])
@@ -80,13 +82,19 @@ def _covered_by(model: Model, tracks: Tracks) -> Bools:
     return covered
 
 
-def _exchangeable(model: Model, event: int, points: Floats, rivals: Floats) -> tuple[Bools, Bools, Floats]:
+def _exchangeable(
+    model: Model, event: int, points: Floats, rivals: Floats, every: Floats
+) -> tuple[Bools, Bools, Floats]:
     """The points that some twin lacks; and, for the first twin found, the points that it lacks and has."""
     from scipy.optimize import Bounds, LinearConstraint, milp  # Slow to import, and twins are rare.
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial.distance import cdist
 
     geometry, noise = model.pack.geometry, model.noise[event] * model.pack.coarsest[event]
+    # Among ties, a variant of a point may share no value with it.
+    rivals = rivals[cdist(rivals, every).min(axis=1) > _FAR * same_point_radius(geometry.d) * noise]
+    if len(rivals) < 2:
+        return np.zeros(len(points), bool), np.zeros(len(points), bool), rivals[:0]
     apart = cdist(rivals, rivals) > same_point_radius(geometry.d) * noise
     rivals = rivals[apart.argmin(axis=1) == np.arange(len(rivals))]
     places, loads = np.vstack([points, rivals]), []

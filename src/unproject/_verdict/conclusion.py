@@ -116,11 +116,14 @@ def decide(
     reliable = np.bincount(event[probability >= RELIABLE], minlength=events)
     rivalled = np.zeros(events, bool)
     rivalled[list(alternatives)] = True
-    ambiguous = rivalled & (trust > 0.5) & ((2 * reliable < found) | (evidence.residual <= _EXACT * spread))
+    ambiguous = (
+        rivalled & (trust >= RELIABLE) & ((2 * reliable < found) | (evidence.residual <= _EXACT * spread))
+    )
     solved = (certainty >= SOLVED) & (reliable == found) & (found > 0)
     statuses = [_STATUSES[i] for i in np.where(solved, 3, np.where(ambiguous, 2, reliable > 0)).tolist()]
 
-    understated = (evidence.noise > UNDERSTATED) & (design.noise is not None or level is not None)
+    stated = np.bool_(design.noise is not None or level is not None)
+    understated = (evidence.noise > UNDERSTATED) & stated
     symptoms = Symptoms(
         evidence,
         errors,
@@ -130,6 +133,7 @@ def decide(
         left.sum(axis=1),
         unmatched,
         disordered,
+        stated,
         understated,
         beats_chance,
         trust,

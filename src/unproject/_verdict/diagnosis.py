@@ -34,6 +34,8 @@ class Symptoms:
     unmatched: Bools
     """Shape (events, n): the views that hold values, next to none of which a point explains."""
     disordered: Bools
+    stated: np.bool_
+    """Whether the noise was. A pattern within it is then no cause of trouble."""
     understated: Bools
     beats_chance: Floats
     trust: Floats
@@ -42,6 +44,7 @@ class Symptoms:
 def diagnose(symptoms: Symptoms, statuses: list[Status]) -> list[str]:
     errors, duplicates = symptoms.errors, symptoms.evidence.duplicates
     patterned = (errors.sizes.max(axis=1) > UNDERSTATED * errors.rest) | (errors.wrong > 1 - SOLVED)
+    patterned &= symptoms.understated | ~symptoms.stated | (errors.wrong > 1 - SOLVED)
     faulty = patterned | symptoms.disordered | symptoms.understated | symptoms.unmatched.any(axis=1)
     faulty |= False if duplicates is None else duplicates > 0
     messages = [_PLAIN] * len(statuses)
@@ -99,7 +102,9 @@ def _causes(symptoms: Symptoms, event: int, patterned: bool) -> list[str]:
             f"Nothing matches in {name_views(unmatched)}: check the order and geometry of the views."
         )
     if symptoms.disordered[event]:
-        causes.append("The views agree two at a time but not all together: check their order and directions.")
+        causes.append(
+            "The views agree a few at a time but not all together: check their order and directions."
+        )
     elif patterned:
         (offset, linear), size, rest = errors.sizes[event], errors.sizes[event].max(), errors.rest[event]
         kind = "an offset" if offset > linear else "an error that varies smoothly across it,"

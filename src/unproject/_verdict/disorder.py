@@ -2,7 +2,8 @@
 
 Two parallel images of the same points share one coordinate, whatever their angles are. So values that no
 track joins should agree in it no more often than by chance. If they do, the tracks are
-fragments. Nor should values agree in it far better than the tracks fit.
+fragments. Nor should values agree in it far better than the tracks fit, nor a point just miss a value in
+most of the views that do not see it.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from unproject._model.types import Bools, Floats, Ints
 _MANY_MISSES, _COARSE = 0.25, 0.02
 """Shares of the values, and of their spread, from which misses and misfit call for a look."""
 _PAIRS, _LEAST_VALUES = 12, 4
+_NEARLY = 0.35
+"""Of the spacing of a view's values. Chance puts a value so near to one place in twelve."""
 _AGREEING = 0.15
 """A pair agrees if its loose values are typically this much nearer to each other than to their own kind."""
 
@@ -25,7 +28,7 @@ def find_disorder(
 ) -> Bools:
     """The events that show it. `matched` counts the values that points take in each view."""
     events, disordered = len(values), np.zeros(len(values), bool)
-    if not design.views.linear or 2 * design.r != design.d + 1 or design.n < 4:
+    if design.r == 1 or design.n < 4:
         return disordered
     working = ~unmatched & (matched > 0)
     chances = np.bincount(evidence.event, minlength=events) * working.sum(axis=1)
@@ -34,6 +37,12 @@ def find_disorder(
         coarse | ((matched * working).sum(axis=1) < (1 - _MANY_MISSES) * chances)
     ).tolist():
         views, tracks = np.flatnonzero(working[event]), evidence.assignment[evidence.event == event]
+        if not coarse[event] and _nearly_hit(
+            design, values[event], evidence.points[evidence.event == event], tracks, views
+        ):
+            disordered[event] = True
+        if disordered[event] or not design.views.linear or 2 * design.r != design.d + 1:
+            continue
         tracks, fit = (tracks[:0], evidence.residual[event]) if coarse[event] else (tracks, np.inf)
         steps = np.arange(_PAIRS if len(views) > 1 else 0)
         firsts, apart = steps * len(views) // _PAIRS, 1 + steps % max(len(views) - 1, 1)
@@ -43,6 +52,20 @@ def find_disorder(
         ]
         disordered[event] = 2 * sum(votes) > _PAIRS
     return disordered
+
+
+def _nearly_hit(design: Design, values: Floats, points: Floats, tracks: Ints, views: Ints) -> bool:
+    """Whether most of the points that a view misses have a value far nearer than chance would put one."""
+    from scipy.spatial import KDTree  # Slow to import, and seldom needed.
+
+    rows, near = views[:: max(len(views) // _PAIRS, 1)], []
+    some = design.views.select(rows)
+    for view, images, visible in zip(rows, some.predict(points), some.visible(points), strict=True):
+        if len(own := values[view][~np.isnan(values[view, :, 0])]) >= _LEAST_VALUES:
+            tree = KDTree(own)
+            spacing = np.median(tree.query(own, 2)[0][:, 1])
+            near += list(tree.query(images[visible & (tracks[:, view] < 0)])[0] < _NEARLY * spacing)
+    return len(near) > 2 * _PAIRS and 2 * sum(near) > len(near)
 
 
 def _agree(design: Design, values: Floats, tracks: Ints, pair: Ints, fit: float) -> bool:

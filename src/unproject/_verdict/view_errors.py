@@ -22,7 +22,9 @@ _MOST_VIEWS, _MOST_POINTS, _MOST_DIMENSIONS = 256, 256, 8
 """A pattern shows as well in this many views and points. In more dimensions only offsets are looked for."""
 _FALSE_ALARM = 1e-4
 _TOLERATED = np.array([0.02, 0.005])
-"""Offsets and linear errors of these shares of the field, or within the noise, are an instrument's own."""
+"""Offsets and linear errors of these shares of the field, are an instrument's own."""
+_TOLERATED_OWN = np.array([0.0, 0.015])
+"""So are these further shares, and errors within the noise, if neighbouring views do not share them."""
 _INTOLERABLE = np.array([np.inf, 0.02])
 """Larger ones are not, however coarse the noise."""
 _WRONG_AT_TOLERANCE, _STEEPNESS = 0.01, 8
@@ -68,9 +70,16 @@ def find_view_errors(design: Design, values: Floats, evidence: Evidence, spread:
     if not errors.sizes.any():
         return errors
     field = np.maximum(spread, _field_spread(design))[:, None]
-    excess = errors.sizes / np.clip(1.5 * errors.rest[:, None], _TOLERATED * field, _INTOLERABLE * field)
     shared = np.zeros((events, 2))
     shared[tested] = _shared_by_neighbours(design.directions[rows], patterns) + 1 / design.n
+    # Few views cannot show that their errors are their own.
+    own = 1 - np.clip(2 * np.maximum(shared, 3 / design.n), 0, 1)
+    tolerated = np.clip(
+        1.5 * np.maximum(own, [1, 0]) * errors.rest[:, None],
+        (_TOLERATED + own * _TOLERATED_OWN) * field,
+        _INTOLERABLE * field,
+    )
+    excess = errors.sizes / tolerated
     unaveraged = design.n * (shared * (_HIDDEN * errors.sizes) ** 2).sum(axis=1)
     variance = unaveraged[evidence.event, None] * design.derived(unit_variances).sum(axis=0)
     wrong = _WRONG_AT_TOLERANCE * np.nan_to_num(excess.max(axis=1)) ** _STEEPNESS
