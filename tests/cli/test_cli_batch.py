@@ -137,6 +137,15 @@ def test_bad_options_leave_no_files(run, batch):
     assert not list(Path().glob("out*"))
 
 
+def test_a_refined_run_resumes_to_the_same_files(run, interrupt):
+    run(f"{RECOVER} --refine -o whole.csv --save-views whole.json")
+    assert interrupt(f"{RECOVER} --refine -o out.csv --save-views out.json").status == 130
+    run(f"{RECOVER} --refine -o out.csv --save-views out.json --resume")
+    assert "offsets" in json.loads(Path("out.json").read_text())
+    for ending in ".csv", ".json":
+        assert Path(f"out{ending}").read_bytes() == Path(f"whole{ending}").read_bytes()
+
+
 def test_a_killed_run_resumes(run):
     run(f"{SIMULATE} 1500")
     whole = run(f"{RECOVER} --jobs 1").out
