@@ -92,7 +92,7 @@ BANDS = (0.5, 0.8, 0.95, 0.995, 1.0)
 
 
 def outcomes(rng, name, count, time_limit):
-    """For each case of a kind: the case, its result, which points are real, and which of those are covered."""
+    """For each case of a kind: the case, its result, which points are real, and which are covered."""
     for seed in seeds(rng, count):
         case = KINDS[name][0](own := np.random.default_rng(seed))
         result = case.solve(own, time_limit=time_limit)
@@ -102,9 +102,9 @@ def outcomes(rng, name, count, time_limit):
 def off_model(rng, quick):
     table = Table(
         "Honesty off the model",
-        "Each kind of `benchmarks/_off_model.py`, with default options and a time limit of 2 s. Wrong means that "
-        "a point is false or lacking. The kinds that are never solved have more than one answer. Covered points "
-        "lie within 6 standard errors.",
+        "Each kind of `benchmarks/_off_model.py`, with default options and a time limit of 2 s. Wrong means "
+        "that a point is false or lacking. The kinds that are never solved have more than one answer. "
+        "Covered points lie within 6 standard errors.",
         ["Kind", "Cases", "Solved", "Solved but wrong", "Reliable points", "False", "Not covered"],
     )
     for name in (name for name in KINDS if name != "near_threshold"):
@@ -120,8 +120,8 @@ def off_model(rng, quick):
 def reliability(rng, quick):
     table = Table(
         "Reliability of the probabilities",
-        "Noisy Gaussian rows, d from 3 to 12 and k from 2 to 6, with about as few rows as tell the points from "
-        "chance, and a time limit of 0.4 s. A point is real if a true one lies within 6 standard errors.",
+        "Noisy Gaussian rows, d from 3 to 12 and k from 2 to 6, with about as few rows as tell the points "
+        "from chance, and a time limit of 0.4 s. A point is real if a true one lies within 6 standard errors.",
         ["Probability", "Points", "Mean probability", "Share that is real"],
     )
     found = [

@@ -103,8 +103,8 @@ def rows_are_unequal(design: Design) -> bool:
     return bool(lengths.max() > _UNEQUAL_ROWS * lengths.min())
 
 
-def parallel_groups(design: Design) -> tuple[Ints, Floats]:
-    """For each view, the first view of which it is a multiple, and the factor. A view of zeros gets -1."""
+def distinct_rows(design: Design) -> Ints:
+    """One view for each set of parallel ones, and none for a view of zeros."""
     units = 1 / _root(design.derived(_row_lengths) ** -2 @ design.derived(_squares))
     rows, units = design.directions.reshape(design.n, -1), np.tile(units, design.r)
     # Parallel rows share the ratio of any two linear forms; irrational weights keep others from sharing it.
@@ -112,39 +112,24 @@ def parallel_groups(design: Design) -> tuple[Ints, Floats]:
     seen = np.flatnonzero(forms.any(axis=1))
     angles = np.arctan2(*forms[seen].T) % np.pi
     ranking = np.argsort(angles, kind="stable")
-    order, labels, factors = seen[ranking], np.full(design.n, -1), np.ones(design.n)
-    labels[seen] = seen
-    if len(close := np.flatnonzero(np.diff(angles[ranking]) < 100 * _PARALLEL)):
-        first, second = (
-            part / np.linalg.norm(part, axis=1)[:, None] for part in rows[order[[close, close + 1]]] * units
-        )
-        apart = np.minimum(*(np.linalg.norm(first + sign * second, axis=1) for sign in (1, -1))) > _PARALLEL
-        starts = np.delete(np.arange(len(order)), close[~apart] + 1)
-        labels[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(order)))
-        leaders = forms[labels[seen]]
-        factors[seen] = (forms[seen] * leaders).sum(axis=1) / (leaders**2).sum(axis=1)
-    return labels, factors
-
-
-def distinct_rows(design: Design) -> Ints:
-    """One view for each set of parallel ones, and none for a view of zeros."""
-    return np.flatnonzero(design.derived(parallel_groups)[0] == np.arange(design.n))
+    order = seen[ranking]
+    if not len(close := np.flatnonzero(np.diff(angles[ranking]) < 100 * _PARALLEL)):
+        return seen
+    pairs = rows[order[[close, close + 1]]] * units
+    first, second = pairs / np.linalg.norm(pairs, axis=2, keepdims=True)
+    apart = np.minimum(*(np.linalg.norm(first + sign * second, axis=1) for sign in (1, -1))) > _PARALLEL
+    return np.sort(np.minimum.reduceat(order, np.delete(np.arange(len(order)), close[~apart] + 1)))
 
 
 def unrepeated_rows(directions: Floats, blur: float) -> Ints:
     """One of each set of rows that are parallel to within a few times `blur`, or all if many are unlike."""
     n, d = directions.shape
-    sketch = (
-        directions
-        if d <= _SKETCH
-        else directions @ np.sin(np.outer(np.arange(1, d + 1) ** 1.5, np.arange(1, _SKETCH + 1)))
-    )
-    lengths = np.linalg.norm(sketch, axis=1)
+    if d > _SKETCH:
+        directions = directions @ np.sin(np.outer(np.arange(1, d + 1) ** 1.5, np.arange(1, _SKETCH + 1)))
+    lengths = np.linalg.norm(directions, axis=1)
     rows, kept = np.flatnonzero(lengths), np.empty(0, np.intp)
-    units, cosine = (
-        sketch / np.maximum(lengths, 1e-300)[:, None],
-        math.cos(np.clip(3 * blur, _PARALLEL, _NEARLY)),
-    )
+    units = directions / np.maximum(lengths, 1e-300)[:, None]
+    cosine = math.cos(np.clip(3 * blur, _PARALLEL, _NEARLY))
     for first in range(0, len(rows), _CHUNK):
         new = rows[first : first + _CHUNK]
         new = new[~(np.abs(units[new] @ units[kept].T) > cosine).any(axis=1)]
@@ -157,8 +142,3 @@ def unrepeated_rows(directions: Floats, blur: float) -> Ints:
         if len(kept) > _AMPLE * d:
             return np.arange(n)
     return kept
-
-
-def has_repeats(design: Design) -> bool:
-    """Whether some views add no new direction. In one dimension none could, so they do not count."""
-    return design.d > 1 and len(design.derived(distinct_rows)) < design.n

@@ -23,6 +23,7 @@ from unproject._rows.polish import Polished, labels_are_sure, polish, settle
 
 HOPELESS = -10.0
 """A reading below these log odds is worth no polish, and no search for its rivals."""
+_COVERAGE = 0.999
 _SLACK = 1.3
 """By how much strays, or a polish, can change which of two readings leaves more noise."""
 _BLURRY = 8.0
@@ -134,7 +135,7 @@ class Reading:
     def stderr(self) -> Floats:
         frame, dof = self.frame, self.level.dof
         # Student's t, so that an estimate from few residuals still gives intervals that cover.
-        caution = scipy.special.stdtrit(dof, 0.99) / scipy.special.ndtri(0.99) if dof else 1.0
+        caution = scipy.special.stdtrit(dof, _COVERAGE) / scipy.special.ndtri(_COVERAGE) if dof else 1.0
         # Rounding errors add up less kindly than independent noise.
         noises = np.maximum(self.noises * caution * (4 if self.clean else 1), frame.stated_noise or 0)
         return np.asarray(np.sqrt(self.variances) * noises[:, None] * frame.scaling.units)

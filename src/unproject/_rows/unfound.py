@@ -29,11 +29,11 @@ from unproject._rows.reading import Reading
 
 MISSED_BY_A_START = 0.2
 """The chance that one more independent start reaches the same wrong reading, and not a better one."""
-_TEMPERING, _ROUGHNESS, _BY_CHANCE = 0.25, 0.5, 0.37
+_TEMPERING, _ROUGHNESS, _BY_CHANCE = 0.35, 0.5, 0.2
 """The expected weight of chance readings is mostly that of rare ones, so under noise their real weight is
 a power of it, times a factor. Each unknown that labels leave in doubt adds peaks that share points. Fitted
 to the outcomes of near-threshold problems, as are the next two."""
-_NO_POINTS, _NO_POINTS_TEMPERING = 0.035, 0.32
+_NO_POINTS, _NO_POINTS_TEMPERING = 0.028, 0.25
 """The same for values with no points behind them. No agreement between starts speaks against that."""
 _REGROUPED = 0.05
 """The share of a group's expected relabellings that the search for rivals misses."""
