@@ -120,8 +120,8 @@ def off_model(rng, quick):
 def reliability(rng, quick):
     table = Table(
         "Reliability of the probabilities",
-        "Noisy Gaussian rows, d from 3 to 12 and k from 2 to 6, with about as few rows as tell the points "
-        "from chance, and a time limit of 0.4 s. A point is real if a true one lies within 6 standard errors.",
+        "Noisy Gaussian rows, d from 3 to 12 and k from 2 to 6, with just enough rows to tell the points "
+        "from chance, and a time limit of 0.4 s. A point is real if a true one is within 6 standard errors.",
         ["Probability", "Points", "Mean probability", "Share that is real"],
     )
     found = [

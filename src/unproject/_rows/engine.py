@@ -53,7 +53,10 @@ class Posterior:
     def doubtful(self) -> bool:
         """Whether the best reading is off the plain model, and has yet to see a real search."""
         return (
-            self.best.level.excess or self.best.seen is not None or self.appraisal.unfound.max() > 1 - SOLVED
+            self.best.level.excess
+            or self.best.seen is not None
+            or self.appraisal.seamed
+            or self.appraisal.unfound.max() > 1 - SOLVED
         )
 
 
@@ -62,7 +65,7 @@ def weigh(
 ) -> Evidence | None:
     """The evidence once a candidate is pooled with any `earlier`; None if its points match too few values."""
     held, origins = None if earlier is None else earlier.state.best, frozenset({candidate.origin} - {None})
-    if earlier is not None and _coincides(candidate.points, earlier.state.best):
+    if earlier is not None and held and held.sharp and _coincides(candidate.points, held):
         return _restated(problem, earlier, _reached(earlier.state, origins))
     if (reading := _read(problem, candidate.points, context.deadline, held, independent=True)) is None:
         return earlier
@@ -94,7 +97,7 @@ def _read(
         ceiling = beside.ceiling if beside and comparable else math.inf
         if (plain := read_plain(frame, points, deadline, ceiling)) is None:
             break
-        if beside and beside.plain and _coincides(plain.points, beside, beside.plain.points):
+        if beside and beside.plain and beside.sharp and _coincides(plain.points, beside, beside.plain.points):
             return beside
         readings += [plain, read_faulty_instead(plain, points)]
         if plain.clean:
@@ -275,6 +278,10 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
     noise = best.level.noise * appraisal.finer / (best.frame.stated_noise or 1)
     liftable = unsearched * (appraisal.suspect + appraisal.unfound.sum()) > (1 - SOLVED) / _ENOUGH_STARTS
     needed = _ENOUGH_STARTS * (2 if liftable else found.doubtful or not (best.clean or len(against) == 1))
+    # A reading that is both off the model and in doubt is likelier a trap that many starts fall into.
+    credible = log_odds > 0 and not (
+        found.doubtful and (appraisal.chance < 0 or appraisal.unchecked.max() >= 1)
+    )
     return Evidence(
         event=np.zeros(len(against), np.intp),
         points=appraisal.points,
@@ -290,9 +297,11 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
         noise_profile=1 / weights if problem.design.noise is None and np.ptp(weights) else None,
         residual=np.array([math.sqrt(np.vdot(misfit, misfit) / np.count_nonzero(best.assignment >= 0))]),
         lacking=np.array([lacking]),
-        exhausted=np.array([len(found.origins) >= needed and log_odds > 0 and not veto]),
+        exhausted=np.array([len(found.origins) >= needed and credible and not veto]),
         # Among chance fits there are always rivals, and they show no ambiguity.
-        alternatives={0: alternatives} if alternatives and appraisal.chance > 0 else {},
+        alternatives={0: alternatives}
+        if alternatives and appraisal.chance > 0 and not appraisal.seamed
+        else {},
         veto={0: veto} if veto else {},
         centred=True,
         state=found,

@@ -92,7 +92,8 @@ def _terms(
     law, k = model.law, len(model.points)
     predicted, values = directions @ model.points.T * weights, (values - offsets) * weights
     ascending = np.sort(values, axis=1)
-    odd, taken = np.arange(len(values)), predicted.copy()
+    odd: Ints = np.arange(len(values))
+    taken: Floats = predicted.copy()
     expected, doubt, places = taken.copy(), np.zeros_like(taken), np.full(taken.shape, -1)
     if not law.departures:
         # The plain model is far cheaper, and is the full one wherever a row fits it.
@@ -146,7 +147,8 @@ def _converge(
     (k, d), n = model.points.shape, len(rows.arrays[0])
     inverse = model.whiten @ np.linalg.inv(np.linalg.cholesky(information)).mT
     floor = np.linalg.norm(np.spacing(model.points) / np.linalg.norm(inverse, axis=2))
-    origin, state, history = model.points, np.append(np.zeros(k * d), model.law.scale * math.sqrt(n * k)), []
+    origin, state = model.points, np.append(np.zeros(k * d), model.law.scale * math.sqrt(n * k))
+    history: list[tuple[Floats, Floats]] = []
     for done in range(_PASSES):
         rows.context.report("polishing", done, None)
         terms = replace(rows, check=rows.check and not done).sum(partial(_terms, model, tabled))

@@ -98,6 +98,11 @@ class Reading:
     def hopeless(self) -> bool:
         return not self.clean and self.odds(np.arange(self.frame.n)) < HOPELESS
 
+    @property
+    def sharp(self) -> bool:
+        """Whether the errors are too narrow to hide a much better reading."""
+        return _BLURRY * self.level.noise < self.frame.spread
+
     @cached_property
     def squares(self) -> tuple[Floats, Floats]:
         """Each point's sum of squared residuals, and their degrees of freedom."""

@@ -19,8 +19,12 @@ from unproject._numerics.jit import kernel
 from unproject._numerics.least_squares import LeastSquares
 from unproject._rows.odds import DECISIVE
 
-_CUTS = 4
+_CUTS = 6
 """Of one pair, the cheapest that lead to different places."""
+_WEAK = 0.1
+"""A cut is weak if it costs this share of its squared move. One through dense directions costs about all."""
+_ALIKE = 0.1
+"""Moves that differ by this share of their size lead to the same place."""
 _RESOLUTION = 1e-7
 """Costs are differences of squares, which keep half of float64's digits."""
 _SAMPLED_ROWS = 5
@@ -44,23 +48,43 @@ def is_local(fit: LeastSquares) -> bool:
 def trades(fit: LeastSquares, hat: Floats, differences: Floats, noise: float) -> Iterator[Floats]:
     """Moves, shape (d,), of the first of two points whose values differ so; the second moves the other way.
 
-    Each is the result of a swap that fits better, or little worse. `hat` is `fit.basis @ fit.basis.T`.
+    Each is the result of a swap that fits better, or little worse for its size: a cut may be a few rows off
+    the seam, which a refit mends. `hat` is `fit.basis @ fit.basis.T`.
     """
     order, signs, starts, stops = _contract(hat * differences * differences[:, None])
     parts = fit.basis * differences[:, None]
     sums = np.vstack([np.zeros(fit.rank), np.cumsum(parts[order], axis=0)])
-    moves, whole = np.vstack([(signs < 0) @ parts, sums[stops] - sums[starts]]), sums[-1]
+    # Rows often come in the order of what they see, and then a seam may part the earlier from the later.
+    moves = np.vstack([(signs < 0) @ parts, sums[stops] - sums[starts], np.cumsum(parts, axis=0)])
+    whole = sums[-1]
     noise = max(noise, _RESOLUTION * float(np.linalg.norm(whole)), 1e-140)
-    costs = np.einsum("ij,ij->i", moves, whole - moves) / noise**2
     # To swap every row only renames the points.
-    known = [np.zeros(fit.rank), whole]
+    sizes = np.minimum(*(np.linalg.norm(each, axis=1) for each in (moves, whole - moves)))
+    costs = np.einsum("ij,ij->i", moves, whole - moves)
+    cheap = (sizes > same_point_radius(1) * noise) & (costs < DECISIVE * noise**2 + _WEAK * sizes**2)
+    moves, sizes, costs = moves[cheap], sizes[cheap], costs[cheap]
+    ranking = np.where(costs < 0, costs, costs / sizes**2)
     for _ in range(_CUTS):
-        for move in known:
-            costs[np.linalg.norm(moves - move, axis=1) < same_point_radius(1) * noise] = np.inf
-        if costs[best := costs.argmin()] > DECISIVE:
+        if not len(moves) or ranking[best := ranking.argmin()] == np.inf:
             return
-        known = [moves[best], whole - moves[best]]
         yield -fit.inverse @ moves[best]
+        for move in (moves[best], whole - moves[best]):
+            ranking[np.linalg.norm(moves - move, axis=1) < _ALIKE * sizes[best]] = np.inf
+
+
+def clustering(fit: LeastSquares, squares: Floats) -> float:
+    """How far rows with large residuals lie together, as they do along a seam; a normal score if they do not.
+
+    It is Moran's statistic for the ranks of `squares`, over the graph of squared ties.
+    """
+    slack = np.maximum(1 - fit.leverage, 1e-3)
+    ranks = np.argsort(np.argsort(squares / slack))
+    ranks = (ranks - ranks.mean()) / ranks.std()
+    ties = (fit.basis @ fit.basis.T) ** 2
+    np.fill_diagonal(ties, 0.0)
+    # Residuals of tied rows are correlated anyway, and their squares by the square of that.
+    expected = (1 / slack) @ ties**2 @ (1 / slack)
+    return float((ranks @ ties @ ranks - expected) / np.sqrt(2 * np.vdot(ties, ties) + 1e-300))
 
 
 @kernel

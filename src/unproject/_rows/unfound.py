@@ -73,6 +73,7 @@ class Appraisal:
     chance: float = -math.inf
     """The log odds against all the readings that fit by chance, as expected before any search."""
     roughness: float = 0.0
+    seamed: bool = False
     suspect: float = 0.0
     """The odds that a better reading exists, because the whole fits worse than it should."""
     swaps: list[tuple[float, Floats]] = field(default_factory=list)
@@ -125,6 +126,8 @@ def appraise(reading: Reading, candidate: Candidate) -> Appraisal:
         found.rows = frame.distinct if reading.clean else unrepeated_rows(frame.directions, blur)
         if len(found.rows) <= frame.fit.rank:  # Any point's values could pair with any other's.
             found.unchecked[:] = math.expm1(min((len(found.rows) - 1) * math.log(k), DECISIVE))
+    found.seamed = k > 1 and rivals.lies_along_a_seam(reading)
+    found.unchecked += found.seamed
     _refit_exactly(found, reading)
     listed = _list(found, reading, candidate)
     found.chance = math.inf if listed else reading.odds(found.rows)
