@@ -14,11 +14,15 @@ from itertools import islice
 from unproject._model.context import Context
 from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem, Shape
+from unproject._rows.alternation import alternate
 from unproject._rows.beliefs import AMPLE, propagate, step_seconds, threshold
 from unproject._rows.frame import make_frame
 from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
 
-_STALLING = 0.25
+_LEAST_CHANCE = 0.15
+"""Below this, a lower chance makes the forecast no longer."""
+_STALLED = 1e-6
+"""Of the spread: a residual that rounding cannot explain."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class MessagePassing:
         seconds = 1e-4 + setup + steps * step_seconds(d, k, n)
         chance = 0.98 * reach(shape, needed, 0.08 + 0.7 / math.sqrt(d))
         # Restarts on the same data mostly stall alike, so near the threshold a success takes many of them.
-        seconds /= max(chance, _STALLING) ** 2
+        seconds /= max(chance, _LEAST_CHANCE) ** 2
         return Assessment(seconds, 8.0 * n * (10 * k + 3 * d) + 32.0 * d * d, chance)
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
@@ -46,4 +50,10 @@ class MessagePassing:
             yield Step(cost)
             if beliefs.settled:
                 break
-        yield Step(0, Candidate(frame.points(frame.fit.solve(beliefs.fitted * frame.spread))))
+        fitted = beliefs.fitted * frame.spread
+        if frame.clean and frame.noise_dof and frame.n < AMPLE * threshold(frame.d, frame.k):
+            # The row means show exact data, so a stalled run is plain to see. A verdict costs several runs.
+            fitted, level = alternate(frame.fit, frame.values, fitted, context.deadline)
+            if level > _STALLED * frame.spread:
+                return
+        yield Step(0, Candidate(frame.points(frame.fit.solve(fitted))))
