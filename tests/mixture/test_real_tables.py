@@ -52,6 +52,22 @@ def test_gross_rows_are_set_aside(x, y, copies, k):
     assert "set aside" in fit.summary()
 
 
+@pytest.mark.filterwarnings("ignore:the data does not hold")
+@pytest.mark.parametrize("k", [1, 3, 4])
+@pytest.mark.parametrize("gross", [60, 1e60])
+def test_a_gross_value_is_set_aside_when_k_is_wrong(k, gross):
+    table, response = crossing(90, 0.02)
+    response[0] = gross
+    fit = model(k).fit(table, response)
+    assert fit.outliers_[0]
+    assert fit.sigma_.max() < 5
+
+
+def test_a_gross_value_is_set_aside_from_a_coarse_grid():
+    table, response = crossing(90)
+    assert model(1).fit(table, np.r_[99, (table[1:, 0] + response[1:] / 9).round()]).outliers_[0]
+
+
 def test_a_cluster_of_leverage_cannot_hide_behind_the_line_that_it_bends():
     rng = np.random.default_rng(0)
     table = rng.standard_normal((200, 4))

@@ -162,7 +162,8 @@ def _log_rest(shares: Floats) -> Floats:
 def finish_exactly(sample: Sample, mixture: Floats) -> Floats | None:
     """Alternating minimisation from one mixture, shape (k, q + 2); None unless it fits every row exactly."""
     coarsest = sample.floor if sample.tie_floors is None else max(sample.floor, sample.tie_floors.max())
-    if mixture[:, LEVEL].max() > math.log(2 * coarsest):
+    # A background would excuse every row that does not fit.
+    if mixture[:, LEVEL].max() > math.log(2 * coarsest) or sample.sampling.outlier_density is not None:
         return None
     before, equal = math.inf, np.zeros(len(mixture))
     while True:

@@ -18,7 +18,7 @@ from unproject._mixture.candidate import (
 from unproject._mixture.categories import MAX_FEATURES
 from unproject._mixture.em import LEVEL, WEIGHT, expect
 from unproject._mixture.model import Mixture, Parameters
-from unproject._mixture.outliers import Contaminated, allow_outliers, fit_without_outliers
+from unproject._mixture.outliers import Contaminated, allow_outliers, fit_without_outliers, looks_clean
 from unproject._mixture.resolution import find_atom
 from unproject._mixture.sample import SPARE_ROWS, Sample, Units, make_sample
 from unproject._mixture.search import best_mixture
@@ -50,12 +50,16 @@ class _Fitter:
         """The better of the plain fit and the one that sets rows aside. None if both collapse."""
         optimum = best_mixture(self.sample, k, self.context, None if fewer is None else self.start(fewer))
         plain = None if optimum is None else plain_candidate(self.sample, self.units, optimum)
-        if self.contaminated is None or (optimum and optimum.exact and self.contaminated.near is self.table):
+        if self.contaminated is None or (plain and looks_clean(self.contaminated, plain, self.context)):
             return plain
         robust = fit_without_outliers(self.contaminated, k, plain or fewer, self.context)
-        if robust is not None and robust.background is None and plain is not None:
-            return plain
-        return min(filter(None, [plain, robust]), key=Candidate.criterion, default=None)
+        if plain is None:
+            return robust
+        if robust is not None:
+            return plain if robust.kept.all() else min(plain, robust, key=Candidate.criterion)
+        # Only the plain fit holds k components, and perhaps only because outliers make one.
+        fewer = fewer or (self.fit(k - 1) if k > 1 else None)
+        return None if fewer and not fewer.kept.all() and fewer.criterion() < plain.criterion() else plain
 
     def start(self, candidate: Candidate) -> Floats:
         if candidate.sample is self.sample:

@@ -23,8 +23,9 @@ from unproject._mixture.table import Table
 from unproject._model.context import Context
 from unproject._model.types import Bools
 
-_SEARCH_SHARE = 0.05
-"""The share of outliers that the search assumes. Only its logarithm matters, and little."""
+_SEARCH_SHARES = (0.05, 1e-9)
+"""The shares of outliers that the search assumes; only the logarithm matters. Under the first, too few lines
+may give up on a large part of the table. The second then still finds the gross values."""
 _REMOTE = 100.0
 """A row this many interquartile ranges out would dominate the coordinates of the search, which omits it."""
 _QUARTILE_ROWS = 1000
@@ -56,7 +57,7 @@ def allow_outliers(table: Table, sample: Sample, units: Units) -> Contaminated |
         near = table.take(close)
         sample, units = make_sample(near, sample.intercept, sample.shared)
     density = background.log_density(near.response) + math.log(units.scale)
-    sampling = replace(sample.sampling, outlier_share=_SEARCH_SHARE, outlier_density=density)
+    sampling = replace(sample.sampling, outlier_share=_SEARCH_SHARES[0], outlier_density=density)
     return Contaminated(table, background, near, replace(sample, sampling=sampling), units)
 
 
@@ -67,24 +68,35 @@ def _is_near(table: Table) -> Bools:
     return np.asarray(((table.features >= low - reach) & (table.features <= high + reach)).all(axis=1))
 
 
+def looks_clean(data: Contaminated, plain: Candidate, context: Context) -> bool:
+    """A quick check that most tables pass: no row stands out, and none hides by bending a line."""
+    if data.near is not data.table:
+        return False
+    return plain.optimum.exact or (
+        bool(_classify(data, plain.estimates)[0].all())
+        and not is_soon_beaten(data.sample, plain.optimum.mixture, context)
+    )
+
+
 def fit_without_outliers(
     data: Contaminated, k: int, hint: Candidate | None, context: Context
 ) -> Candidate | None:
-    """The best fit that sets rows aside, if any does. `hint` is the plain fit, or has k - 1 components."""
-    start = (
-        None if hint is None else from_parameters(data.sample, data.units, data.near.features, hint.estimates)
-    )
-    if hint is not None and start is not None and hint.k == k and data.near is data.table:
-        # Most tables are clean, which is quick to see: no row stands out, and none hides by bending a line.
-        if _classify(data, hint.estimates)[0].all() and not is_soon_beaten(data.sample, start, context):
-            return None
-    found = best_mixture(data.sample, k, context, start)
-    return None if found is None else _refit(data, to_parameters(data.units, found.mixture), context)
+    """The best fit that may set rows aside, or None if all collapse. `hint` has k or k - 1 components."""
+    start = None
+    if hint is not None:
+        start = from_parameters(data.sample, data.units, data.near.features, hint.estimates)
+    for share in _SEARCH_SHARES:
+        sample = replace(data.sample, sampling=replace(data.sample.sampling, outlier_share=share))
+        if (found := best_mixture(sample, k, context, start)) and (
+            fit := _refit(replace(data, sample=sample), to_parameters(data.units, found.mixture), context)
+        ):
+            return fit
+    return None
 
 
 def _classify(data: Contaminated, estimates: Parameters) -> tuple[Bools, Background, float]:
     """The rows to keep, the background with the share of the others, and the log-likelihood."""
-    table, share = data.table, _SEARCH_SHARE
+    table, share = data.table, data.sample.sampling.outlier_share
     for _ in range(_MOST_REFITS):
         background = replace(data.background, share=share)
         found = estimates.posterior(table, background)
