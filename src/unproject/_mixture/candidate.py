@@ -12,7 +12,7 @@ from unproject._mixture import em
 from unproject._mixture.em import LEVEL, TIGHT, WEIGHT
 from unproject._mixture.model import Background, Parameters
 from unproject._mixture.sample import Sample, Units
-from unproject._mixture.search import Optimum
+from unproject._mixture.search import Optimum, finish
 from unproject._model.context import Context
 from unproject._model.types import Bools, Floats
 
@@ -80,6 +80,17 @@ class Candidate:
     def small(self) -> Bools:
         """The components with so few rows that chance could have lined them up."""
         return (self.rows < _FEW_ROWS * (self.sample.q + 2)) & (self.k > 1 and not self.optimum.exact)
+
+    def finished(self, context: Context) -> Candidate:
+        """At full convergence, unless a component collapses on the way."""
+        if not self.optimum.rough or self.optimum.exact:
+            return self
+        optimum = finish(self.sample, self.optimum.mixture, context)
+        if optimum.score == -math.inf:
+            return self
+        return replace(
+            self, optimum=optimum, log_likelihood=self.log_likelihood + optimum.score - self.optimum.score
+        )
 
     def is_lucky_beside(self, fewer: Candidate) -> bool:
         """Whether small, tight components gain no more over `fewer` than chance would give."""

@@ -48,8 +48,11 @@ class _Fitter:
 
     def fit(self, k: int, fewer: Candidate | None = None) -> Candidate | None:
         """The better of the plain fit and the one that sets rows aside. None if both collapse."""
-        optimum = best_mixture(self.sample, k, self.context, None if fewer is None else self.start(fewer))
+        hint = None if fewer is None else self.start(fewer)
+        optimum = best_mixture(self.sample, k, self.context, hint, roughly=fewer is not None)
         plain = None if optimum is None else plain_candidate(self.sample, self.units, optimum)
+        if plain and fewer and fewer.kept.all() and plain.bic > fewer.bic:
+            return plain  # Outliers would have repaid a further component.
         if self.contaminated is None or (plain and looks_clean(self.contaminated, plain, self.context)):
             return plain
         robust = fit_without_outliers(self.contaminated, k, plain or fewer, self.context)
@@ -123,9 +126,9 @@ def _largest_k(fitter: _Fitter, most: int) -> Mixture:
     best = next(found for k in range(most, 0, -1) if (found := fitter.fit(k)))
     while best.small.any() and (fewer := fitter.fit(best.k - 1)) and best.is_lucky_beside(fewer):
         if fewer.kept.all():
-            return replace(_describe(fitter, best, [best]), lucky=True)
+            return replace(_describe(fitter, best, []), lucky=True)
         best = fewer  # The further line is an artefact of the outliers.
-    return _describe(fitter, best, [best])
+    return _describe(fitter, best, [])
 
 
 def _choose_k(fitter: _Fitter, most: int) -> Mixture:
@@ -171,6 +174,7 @@ def _shortfall(sample: Sample, mixture: Mixture, wanted: int) -> str:
 
 
 def _describe(fitter: _Fitter, best: Candidate, candidates: list[Candidate]) -> Mixture:
+    best = best.finished(fitter.context)
     sample, table = best.sample, fitter.table
     mixture = best.optimum.mixture[np.argsort(-best.optimum.mixture[:, WEIGHT], kind="stable")]
     estimates, sizes = to_parameters(best.units, mixture), fitter.sample.sampling.sizes
@@ -190,7 +194,7 @@ def _describe(fitter: _Fitter, best: Candidate, candidates: list[Candidate]) -> 
         atom=find_atom(table.response[best.kept], found.shares, sample.least_rows),
         exact=best.optimum.exact,
         converged=best.optimum.converged,
-        bic_by_k={candidate.k: candidate.bic for candidate in candidates},
+        bic_by_k={candidate.k: candidate.bic for candidate in [*candidates, best]},
     )
 
 

@@ -87,7 +87,7 @@ def fit_without_outliers(
         start = from_parameters(data.sample, data.units, data.near.features, hint.estimates)
     for share in _SEARCH_SHARES:
         sample = replace(data.sample, sampling=replace(data.sample.sampling, outlier_share=share))
-        if (found := best_mixture(sample, k, context, start)) and (
+        if (found := best_mixture(sample, k, context, start, roughly=True)) and (
             fit := _refit(replace(data, sample=sample), to_parameters(data.units, found.mixture), context)
         ):
             return fit
@@ -115,7 +115,9 @@ def _refit(data: Contaminated, estimates: Parameters, context: Context) -> Candi
             return None
         rest = data.table.take(kept)
         sample, units = make_sample(rest, data.sample.intercept, data.sample.shared)
-        optimum = finish(sample, from_parameters(sample, units, rest.features, estimates), context)
+        optimum = finish(
+            sample, from_parameters(sample, units, rest.features, estimates), context, roughly=True
+        )
         if optimum.score == -math.inf:
             return None
         estimates = to_parameters(units, optimum.mixture)

@@ -40,7 +40,7 @@ _CLEAR_ROWS = 15
 _FINALISTS = 4
 _HEAT, _FINAL, _FINISH = 2, 40, 500
 """The most cycles of EM between two halvings of a batch, for its finalists, and on all the rows."""
-_CONVERGED = 1e-9
+_CONVERGED, _ROUGHLY = 1e-9, 1e-5
 """The gain in log-likelihood for each row at which EM ends."""
 _SAME = 0.05
 """Log-likelihoods this close count as one optimum."""
@@ -60,9 +60,12 @@ class Optimum:
     score: float
     converged: bool = True
     exact: bool = False
+    rough: bool = False
 
 
-def best_mixture(sample: Sample, k: int, context: Context, hint: Floats | None = None) -> Optimum | None:
+def best_mixture(
+    sample: Sample, k: int, context: Context, hint: Floats | None = None, *, roughly: bool = False
+) -> Optimum | None:
     """The best mixture found with no collapsed component, if any. `hint` has k or k - 1 components."""
     if k == 1 and sample.sampling.outlier_density is None:
         return finish(sample, em.step(sample, np.zeros((1, 1, sample.q + 2)), True)[0][0], context)
@@ -72,7 +75,10 @@ def best_mixture(sample: Sample, k: int, context: Context, hint: Floats | None =
     found: list[Optimum] = []
     for growth in _SUBSAMPLE_GROWTH:
         part = sample.subsample(growth * _subsample_rows(sample, k), context.rng)
-        finished = (finish(sample, each.mixture, context) for each in _leaders(part, k, seeds, hint, context))
+        finished = (
+            finish(sample, each.mixture, context, roughly=roughly)
+            for each in _leaders(part, k, seeds, hint, context)
+        )
         found = sorted(
             [*found, *(each for each in finished if each.score > -math.inf)], key=_score, reverse=True
         )
@@ -146,14 +152,20 @@ def _race(sample: Sample, batch: Floats, context: Context) -> list[Optimum]:
     return [Optimum(*pair) for pair in zip(batch, scores, strict=True) if pair[1] > -math.inf]
 
 
-def finish(sample: Sample, mixture: Floats, context: Context) -> Optimum:
-    """EM to convergence. The score is minus infinity if a component collapses."""
-    batch, converged = em.climb(sample, mixture[None], _FINISH, _CONVERGED * sample.total, context.deadline)
+def finish(sample: Sample, mixture: Floats, context: Context, *, roughly: bool = False) -> Optimum:
+    """EM to convergence. The score is minus infinity if a component collapses.
+
+    `roughly` is enough to compare fits. One with a needless component would creep on for hundreds of cycles.
+    """
+    tolerance = (_ROUGHLY if roughly else _CONVERGED) * sample.total
+    batch, converged = em.climb(sample, mixture[None], _FINISH, tolerance, context.deadline)
     exact = em.finish_exactly(sample, batch[0])
     if exact is not None and _has_needless_line(sample, exact):
         return Optimum(exact, -math.inf)
     mixture = batch[0] if exact is None else exact
-    return Optimum(mixture, float(em.score(sample, mixture[None])[0]), bool(converged[0]), exact is not None)
+    return Optimum(
+        mixture, float(em.score(sample, mixture[None])[0]), bool(converged[0]), exact is not None, roughly
+    )
 
 
 def _is_clear(sample: Sample, mixture: Floats) -> bool:
