@@ -62,6 +62,8 @@ def simulate(
 
     Parameters
     ----------
+    d, k, n : int
+        The numbers of dimensions, points and views.
     noise : float, (n,) or (n, r)
         The standard deviation of the Gaussian noise on each value.
     bits : int, optional

@@ -7,7 +7,16 @@ from types import ModuleType
 
 
 class InputError(ValueError):
-    """The input is malformed or past a limit. The message names the argument and the position."""
+    """The input is malformed or past a limit. The message names the argument and the position.
+
+    Examples
+    --------
+    >>> try:
+    ...     unproject.Projections([[1, 0], [0, 1]], period=[5, -1])
+    ... except unproject.InputError as error:
+    ...     print(error)
+    period[1] is -1; it must be positive, or inf for none
+    """
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

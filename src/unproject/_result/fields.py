@@ -15,7 +15,15 @@ from unproject._model.views.base import Views
 
 
 class Status(StrEnum):
-    """How far an answer can be trusted. Each compares equal to its name in lower case."""
+    """How far an answer can be trusted. Each compares equal to its name in lower case.
+
+    Examples
+    --------
+    >>> unproject.Status.SOLVED == "solved"
+    True
+    >>> list(unproject.Status)
+    ['solved', 'partial', 'ambiguous', 'failed', 'invalid']
+    """
 
     SOLVED = "solved"
     PARTIAL = "partial"

@@ -22,16 +22,21 @@ class Result(ResultFields):
     points : (k, d) float64
         Rows in lexicographic order.
     status : Status
+        "solved" only if the chance is at least 0.99 that no point is false and none is lacking.
     message : str
         Why this status, and what to try next.
     assignment : (n, k) int
         Where in row i of `values`, as given, point j's value stands; -1 for none.
     unexplained : sequence of n int arrays
-        The positions of the values that no point produced.
+        The positions of the values that no point produced. Its `mask` gives them as one array.
     stderr : (k, d) float64
         Standard errors of the coordinates.
+    probability : (k,) float64
+        The chance that each point is real, and lies where `points` and `stderr` say.
     reliable : (k,) bool
-        Which points have an established position.
+        Which points have a probability of at least 0.95.
+    views : Projections, TiltSeries or Cameras
+        The views used, refined if that was asked.
     noise, residual
         The noise level used or estimated, and the root mean square misfit, in the units of `values`.
     precise_points : (k, d) array of Fraction, or None
@@ -39,13 +44,23 @@ class Result(ResultFields):
     alternatives : tuple of arrays
         Other point sets that fit about as well.
     method, attempts
-        What found the points; each solver tried, with its time and outcome.
+        What found the points; each solver tried, with its `method`, `seconds` and `outcome`.
     timed_out : bool
         Whether the time limit cut the work short.
+
+    Examples
+    --------
+    >>> data = unproject.simulate(d=2, k=3, n=6, noise=0.001)
+    >>> result = unproject.recover(data.directions, data.values)
+    >>> result.points.shape, result.assignment.shape, result.reliable.tolist()
+    ((3, 2), (6, 3), [True, True, True])
     """
 
     def plot(self, figure: Any = None) -> Any:
-        """Draw the points and the residuals, and return the Matplotlib figure."""
+        """Draw the points, each view's residuals and the matches, and return the Matplotlib figure.
+
+        It reads the input arrays, to which the result keeps a reference.
+        """
         return plot_result(self, figure)
 
     def __repr__(self) -> str:
@@ -56,7 +71,21 @@ class Result(ResultFields):
 
 
 class RecoveryError(RuntimeError):
-    """No answer could be established. `result` holds the best one found, where there is one."""
+    """No answer could be established.
+
+    Attributes
+    ----------
+    result : Result or None
+        The best one found. None for `subset_sum` and `reference`.
+
+    Examples
+    --------
+    >>> try:
+    ...     unproject.recover([[1, 0], [0, 1]], [[1, 4], [2, 9]])
+    ... except unproject.RecoveryError as error:
+    ...     print(error.result.status)
+    ambiguous
+    """
 
     def __init__(self, message: str, result: Result | None = None) -> None:
         super().__init__(message)

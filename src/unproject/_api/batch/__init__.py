@@ -43,11 +43,13 @@ def recover_many(
 ) -> list[Result]:
     """Recover the points of many events that were measured along the same directions.
 
-    Returns a result for each event, in order. An event that fails, or is malformed, gets its status and
-    never stops the rest. The answers do not depend on the workers. Other options are those of `recover`.
+    An event that fails, or is malformed, gets its status and never stops the rest. The answers do not depend
+    on the workers.
 
     Parameters
     ----------
+    directions, k, noise, bounds, method, rng, progress
+        As in `recover`.
     events : iterable
         Each entry is what `recover` takes as `values`.
     refine : bool or names of parts
@@ -59,6 +61,23 @@ def recover_many(
         only once the batch proves long enough to repay them.
     client : dask.distributed.Client, optional
         Do the work on this cluster instead.
+
+    Returns
+    -------
+    list of Result
+        One for each event, in order.
+
+    Raises
+    ------
+    InputError
+        If the directions or an option are malformed, or `events` is not an iterable of values.
+
+    Examples
+    --------
+    >>> events = [unproject.simulate(2, 3, 5, design="angles", rng=seed) for seed in range(2)]
+    >>> results = unproject.recover_many(events[0].directions, [each.values for each in events], n_jobs=1)
+    >>> [result.status for result in results]
+    ['solved', 'solved']
     """
     if (
         isinstance(events, str | bytes | Mapping)
