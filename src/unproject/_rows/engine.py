@@ -127,7 +127,13 @@ def _climb(
                 continue
             if _is_better(rival, reading) and _lacks(reading, rival).any():
                 passed += [reading, *found.rivals]
-                reading = rival
+                # The law of the noise was chosen for the reading that has just lost.
+                again = (
+                    None
+                    if rival.clean
+                    else _read(problem, rival.points, rival.deadline, None, independent=False)
+                )
+                reading = again if again is not None and _is_better(again, rival) else rival
                 break
             found = _admit(found, rival)
         else:
@@ -279,9 +285,7 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
     liftable = unsearched * (appraisal.suspect + appraisal.unfound.sum()) > (1 - SOLVED) / _ENOUGH_STARTS
     needed = _ENOUGH_STARTS * (2 if liftable else found.doubtful or not (best.clean or len(against) == 1))
     # A reading that is both off the model and in doubt is likelier a trap that many starts fall into.
-    credible = log_odds > 0 and not (
-        found.doubtful and (appraisal.chance < 0 or appraisal.unchecked.max() >= 1)
-    )
+    credible = log_odds > 0 and not (found.doubtful and (appraisal.chance < 0 or appraisal.seamed))
     return Evidence(
         event=np.zeros(len(against), np.intp),
         points=appraisal.points,

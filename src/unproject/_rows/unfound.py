@@ -26,6 +26,7 @@ from unproject._rows.law import HARMLESS
 from unproject._rows.odds import DECISIVE, log_odds
 from unproject._rows.precision import Sharpened, disagrees, sharpen
 from unproject._rows.reading import Reading
+from unproject._rows.seams import is_local
 
 MISSED_BY_A_START = 0.2
 """The chance that one more independent start reaches the same wrong reading, and not a better one."""
@@ -74,6 +75,7 @@ class Appraisal:
     """The log odds against all the readings that fit by chance, as expected before any search."""
     roughness: float = 0.0
     seamed: bool = False
+    """Whether the misfit or the misses lie together, as they do at the ends of a wrong stretch."""
     suspect: float = 0.0
     """The odds that a better reading exists, because the whole fits worse than it should."""
     swaps: list[tuple[float, Floats]] = field(default_factory=list)
@@ -126,8 +128,8 @@ def appraise(reading: Reading, candidate: Candidate) -> Appraisal:
         found.rows = frame.distinct if reading.clean else unrepeated_rows(frame.directions, blur)
         if len(found.rows) <= frame.fit.rank:  # Any point's values could pair with any other's.
             found.unchecked[:] = math.expm1(min((len(found.rows) - 1) * math.log(k), DECISIVE))
-    found.seamed = k > 1 and rivals.lies_along_a_seam(reading)
-    found.unchecked += found.seamed
+    found.seamed = k > 1 and (reading.unchecked.max() >= 1 or rivals.lies_along_a_seam(reading))
+    found.unchecked = np.maximum(found.unchecked, found.seamed)
     _refit_exactly(found, reading)
     listed = _list(found, reading, candidate)
     found.chance = math.inf if listed else reading.odds(found.rows)
@@ -217,7 +219,8 @@ def _weigh_misfit(found: Appraisal, reading: Reading, gaps: Floats) -> None:
     frame, level, (squares, dof) = reading.frame, reading.level, reading.squares
     sizes = np.minimum((reading.noises / (_TELLING * gaps + frame.rounding)) ** 2, 1.0)
     if level.excess or (reading.seen is not None and not level.vouched):
-        found.suspect = float(np.median(sizes))
+        # A wrong stretch of local rows shows only at its ends, so there no misfit is too small to count.
+        found.suspect = 1.0 if is_local(frame.fit) else float(np.median(sizes))
     if dof.min() < 1:
         found.unchecked += (dof < 1) * (frame.fit.spare > 0)
         return
