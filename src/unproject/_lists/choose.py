@@ -6,12 +6,12 @@ from collections.abc import Generator
 
 import numpy as np
 
-from unproject._lists.exchange import ANY, FAR, SQUARED, Reading, Stack, Sweep, Tally, explore
+from unproject._lists.exchange import ANY, FAR, SQUARED, Reading, Stack, Sweep, Tally, explore, find_homes
 from unproject._lists.fit import least_squares
 from unproject._lists.model import Model
-from unproject._lists.prices import LARGE, Market, admit, make_market, set_prices
+from unproject._lists.prices import LARGE, Market, admit, is_contested, make_market, set_prices
 from unproject._lists.propagate import Beliefs, beliefs
-from unproject._lists.score import HIDDEN
+from unproject._lists.score import HIDDEN, SCORE
 from unproject._lists.tracks import Tracks, owners
 from unproject._model.likelihood import RELIABLE, same_point_radius
 from unproject._model.types import Bools, Floats, Ints
@@ -54,7 +54,8 @@ class Choice:
     ) -> None:
         """`wanted` is each event's stated number of points. Unless `final`, a later choice may add some."""
         self._model, self._pack, self.pool, self._wanted, self._final = model, model.pack, pool, wanted, final
-        self.scores = scores = model.scores(pool)
+        self.terms = model.terms(pool)
+        self.scores = scores = self.terms[SCORE]
         self.chances: Floats = (scores > 0) * 1.0
         """Of each track, as belief propagation has them."""
         if self._pack.geometry.few_views:
@@ -99,6 +100,7 @@ class Choice:
         reading, rows = self._reading(events), np.flatnonzero(events[pool.event])
         roots = every = rows[self.chosen[rows]]
         set_prices(market, rows, roots, pool.event)
+        roots = roots[is_contested(market, roots) | (self.scores[roots] < LIMIT + 2)]
         self.weights[rows], self.ceiling[rows], self._cut_short[rows], self.cheapest[events] = (
             0,
             1,
@@ -156,12 +158,9 @@ class Choice:
 
     def _homes(self, rows: Ints, reading: Reading) -> Ints:
         """For each track among these rows, the chosen point of which it is a variant. Otherwise -1."""
-        held, homes = reading.owner[self.pool.picks[rows]], np.full(len(self.pool), -1)
-        offsets = reading.points[held] - reading.points[rows, None]
-        moves = np.einsum("tnd,tnd->tn", offsets, offsets)
-        moves[(held < 0) | (moves > reading.radii[held] ** 2)] = np.inf
-        nearest = np.arange(len(rows)), moves.argmin(axis=1)
-        homes[rows] = np.where(np.isfinite(moves[nearest]), held[nearest], -1)
+        homes, chosen = np.full(len(self.pool), -1), np.flatnonzero(self.chosen)
+        offsets = np.searchsorted(self.pool.event[chosen], np.arange(self._pack.size + 1))
+        find_homes(rows, self.pool.picks, chosen, offsets, reading, homes)
         return homes
 
     def _believed(self, reading: Reading, roots: Ints) -> Floats:

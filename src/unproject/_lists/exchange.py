@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from unproject._lists.prices import Market
+from unproject._lists.prices import LARGE, Market
 from unproject._model.likelihood import UNSEEN
 from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import bare_kernel, bare_step
@@ -265,3 +265,19 @@ def _weigh(reading: Reading, tally: Tally, stack: Stack, gone: int, level: int, 
         else:
             tally.weights[t, BLUR] += weight * least
     return far
+
+
+@bare_kernel
+def find_homes(rows: Ints, picks: Ints, chosen: Ints, offsets: Ints, reading: Reading, homes: Ints) -> None:
+    """Write for each of these tracks the nearest chosen point that is the same point, if there is one.
+
+    In a large event only those that it shares a value with are tried.
+    """
+    for t in rows:
+        first, last, least = offsets[reading.event[t]], offsets[reading.event[t] + 1], 1.0
+        for j in range(last - first if last - first <= LARGE else picks.shape[1]):
+            other, square = chosen[first + j] if last - first <= LARGE else reading.owner[picks[t, j]], 0.0
+            for a in range(reading.points.shape[1]):
+                square += ((reading.points[t, a] - reading.points[other, a]) / reading.radii[other]) ** 2
+            if other >= 0 and square < least:
+                homes[t], least = other, square

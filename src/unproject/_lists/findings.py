@@ -12,7 +12,7 @@ from unproject._lists.counts import Counts, perfect_counts
 from unproject._lists.exchange import ANY, BLUR, CHANGE
 from unproject._lists.model import Model
 from unproject._lists.noise import cost_of_level
-from unproject._lists.score import HIDDEN
+from unproject._lists.score import HIDDEN, PRIOR
 from unproject._lists.tracks import Tracks, is_checked, no_tracks, owners, stack
 from unproject._lists.twins import find_twins
 from unproject._model.likelihood import MISSTATED, SOLVED, UNSEEN, chance_of
@@ -41,7 +41,7 @@ class Findings:
         self.counts = perfect_counts(pack)
         self.leftovers = np.zeros(pack.counts.shape)
         """The values in each view that checked points leave."""
-        self.points, self._weights = no_tracks(pack), np.empty((0, 3))
+        self.points, self._weights = no_tracks(pack), np.empty((0, 4))
         self._choices: list[tuple[Choice, Bools]] = []
 
     def count(self, events: Bools, counts: Counts, *, unchecked: bool = False) -> None:
@@ -72,7 +72,7 @@ class Findings:
             self.rivals[event] = np.vstack([self.points.points[self.points.event == event], rivals[event]])
         self.points, order = stack(self.points, points) if len(self.points) else (points, slice(None))
         self._weights = np.vstack(
-            [self._weights, np.column_stack([choice.probabilities(rows), blur, choice.scores[rows]])]
+            [self._weights, np.column_stack([choice.probabilities(rows), blur, *choice.terms[:PRIOR, rows]])]
         )[order]
         self._choices.append((choice, events.copy()))
 
@@ -158,6 +158,6 @@ class Findings:
         prior = np.where(known, sharp + _PROVEN_BATCH * (pack.prior.weight > 0), level)
         return np.where(
             self.points.by_event(None, pack.size) > 0,
-            model.significance(self.points) + self.entropy + prior,
+            model.significance(self.points, None, self._weights[:, 3]) + self.entropy + prior,
             -_UNTESTABLE,
         )

@@ -13,6 +13,8 @@ from unproject._numerics.jit import bare_kernel, bare_step
 
 _SINGULAR = 1e-11
 """A smaller pivot is rounding error: the normal matrix of all the views together is about the identity."""
+_SHORT = 1e3
+"""A step that gains less than this many times the misfit that it leaves was taken from close by."""
 
 
 class Fit(NamedTuple):
@@ -52,16 +54,19 @@ def least_squares(
 def _fit_all(sizes: Any, data: _Data, linear: bool, fit: Fit, work: Floats) -> None:
     d = len(sizes[0])
     for t in range(len(data.picks)):
-        # The second pass mends what the normal equations lost, and weights central views by the true depth.
         scale = 0.0
         for sweep in range(2):
             afresh = sweep == 0 or not linear
             squares, nearest, weights = _accumulate(sizes, data, t, fit.points, work, afresh)
             if afresh:
                 scale = _factorise(d, work)
-            fit.squares[t] = max(squares - _substitute(d, work), 0.0)
+            gain = _substitute(d, work)
+            fit.squares[t] = max(squares - gain, 0.0)
             for a in range(d):
                 fit.points[t, a] += work[d, a]
+            # After a long step, another mends what rounding lost and weights central views by the true depth.
+            if gain < _SHORT * fit.squares[t]:
+                break
         fit.volume[t] = (weights - scale) / 2 if nearest > 0 else math.nan
         for column in range(d if len(fit.covariance) else 0):
             for a in range(d):

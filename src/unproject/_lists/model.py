@@ -129,7 +129,9 @@ class Model:
             )
         return merging
 
-    def significance(self, points: Tracks, chances: Floats | None = None) -> Floats:
+    def significance(
+        self, points: Tracks, chances: Floats | None = None, likelihoods: Floats | None = None
+    ) -> Floats:
         """For each event, the log of the odds on these points against values that are unrelated.
 
         That is the likelihood of the points over the number of ways to pick their values. With `chances`
@@ -138,7 +140,7 @@ class Model:
         pack, (n, r) = self.pack, (self.pack.geometry.n, self.pack.geometry.r)
         weights = (1.0 if chances is None else chances) * (spare(pack, points) > 0)
         chance = np.einsum("tn->t", np.append(pack.densities[0], np.zeros(-HIDDEN))[points.picks])
-        fit = weights * (self.terms(points)[LIKELIHOOD] - chance)
+        fit = weights * ((self.terms(points)[LIKELIHOOD] if likelihoods is None else likelihoods) - chance)
         if len(merging := self._merging(points)):
             # A merged value stands where its second point puts it, too.
             closeness = r * np.log(pack.spread / np.maximum(self.reach, pack.rounding)) - np.log(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from unproject._lists.model import Model
-from unproject._lists.pack import Pack
 from unproject._lists.score import HIDDEN, MISSED, PRIOR
 from unproject._lists.tracks import Tracks, owners, projections
 from unproject._model.likelihood import UNSEEN
@@ -16,17 +15,24 @@ _DUPLICATE_REACH = 8.0
 _TAIL_REACH = 15.0
 _FINEST_REPEAT = 1e-3
 """Of the spread. Exact data can repeat a point, so no coincidence counts as rarer than this."""
+_FEW_MERGES = 0.1
 _USUAL_MISS = 0.05
 
 
-def find_resolution(pack: Pack, owned: Bools, noise: Floats) -> Floats:
-    """The least gap between the values of two points; zero if they come as close as the noise."""
+def find_resolution(model: Model, owned: Bools) -> Floats:
+    """The least gap between the values of two points; zero if merging accounts for next to no misses."""
+    pack, r = model.pack, model.pack.geometry.r
+
+    def matters(resolution: Floats) -> Bools:
+        merging = pack.counts.max(axis=1) * (0.6 * (resolution + 3 * model.noise) / pack.spread) ** r
+        return (resolution > model.noise) & (merging > _FEW_MERGES * model.miss.min(axis=1))
+
     resolution = np.minimum(pack.merge_limit, pack.prior.resolution)
-    if (resolution > noise).any():
+    if matters(resolution).any():
         other, distance = pack.neighbours
         both = np.flatnonzero(owned & owned[other] & (other >= 0))
         np.minimum.at(resolution, pack.event[both], distance[both])
-    return np.where(resolution > noise, resolution, 0.0)
+    return resolution * matters(resolution)
 
 
 def share(model: Model, points: Tracks) -> tuple[Ints, Floats]:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unproject._model.types import Floats, Ints
+from unproject._lists.score import HIDDEN
+from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.jit import bare_kernel, bare_step
 
 _SWEEPS, _LARGE_SWEEPS, LARGE = 10, 2, 60
@@ -36,6 +37,13 @@ def make_market(picks: Ints, hits: Ints, scores: Floats, values: int) -> Market:
     market = Market(picks, hits, scores, offsets, users, np.zeros(values), np.zeros(len(scores)))
     _index_users(market)
     return market
+
+
+def is_contested(market: Market, rows: Ints) -> Bools:
+    """Which of these tracks share a value with another."""
+    return np.asarray(
+        np.append(np.diff(market.offsets[:-1]) > 1, [False] * -HIDDEN)[market.picks[rows]].any(axis=1)
+    )
 
 
 def set_prices(market: Market, rows: Ints, chosen: Ints, event: Ints) -> None:

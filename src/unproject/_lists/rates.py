@@ -109,11 +109,13 @@ class Layout:
     """Shape (events, n): those that tracks or strays must account for."""
 
 
-def with_points(model: Model, points: Tracks, usable: Bools) -> tuple[Model, Layout]:
+def with_points(model: Model, points: Tracks, usable: Bools, *, charted: bool) -> tuple[Model, Layout]:
     """The model with the resolution and the scene that these checked points show."""
     pack, owned = model.pack, taken(model.pack, points)
-    resolution = find_resolution(pack, owned, model.noise)
-    model = replace(model, resolution=resolution, points=points, histogram=chart(pack, points))
+    resolution = find_resolution(model, owned)
+    model = replace(
+        model, resolution=resolution, points=points, histogram=chart(pack, points) if charted else None
+    )
     (picks, span), merged = share(model, points), np.zeros(pack.counts.shape)
     free = usable & ~owned
     if picks is not points.picks:

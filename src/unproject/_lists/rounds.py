@@ -161,7 +161,8 @@ class Pursuit:
         points = assign(model, points.event, points.points, usable)
         others = []
         left = pack.by_event(usable & ~taken(pack, points)) > 0
-        if len(tied := points[(self._is_crowded(model) | (left & self._may_cross(model)))[points.event]]):
+        tangled = (self._is_crowded(model) | (left & self._may_cross(model))) & (self._idle < 2)
+        if len(tied := points[tangled[points.event]]):
             others.append(assign(model, tied.event, anneal(model, tied.event, tied.points, usable), usable))
         weak = choice.best_further(_WEAK_TRIED * (self._is_crowded(model) & left), _LEAST_SCORE)
         if weak.any():

@@ -42,6 +42,8 @@ Work: TypeAlias = Generator[float, None, T]
 
 _MOST_ROUNDS = 32
 _RATE_STEPS = 3
+_CROWDED = 2000
+"""Values in a view. No event so large shares a pack."""
 _SETTLING_STEPS, _SETTLING_FAULTS = 40, 0.1
 
 
@@ -203,9 +205,18 @@ class _Search:
         points, others = self.rounds.refit(self.model, choice, usable)
         points, *others = (each if listing else each[is_checked(pack, each)] for each in (points, *others))
         tracks, chances = (pool, choice.chances * live) if listing else (points, np.ones(len(points)))
-        model, layout = with_points(with_noise_of(self.model, tracks, chances), points, usable)
+        # Where the points lie matters only if ghosts abound.
+        charted = pack.geometry.n == pack.geometry.checking or pack.width > _CROWDED
+        model, layout = with_points(
+            with_noise_of(self.model, tracks, chances),
+            points,
+            usable,
+            charted=charted,
+        )
         if self._learns_attributes and turn < 3:
             model = with_attributes_of(model, points)
+        if not listing:
+            live &= ~_are_variants(pack, pool, points)
         self.pool, self.held = (
             (pool[live], np.flatnonzero(choice.chosen[live]))
             if listing
@@ -230,3 +241,10 @@ class _Search:
         model, counts = with_rates(model, layout, counts, self.k, guess=guess)
         self.findings.count(self.open, counts)
         return model
+
+
+def _are_variants(pack: Pack, tracks: Tracks, points: Tracks) -> Bools:
+    """Which tracks differ from one of the points in only a few values. A fresh match does without them."""
+    owner = owners(pack, points)[tracks.picks]
+    usual = np.sort(owner, axis=1)[np.arange(len(tracks)), -1 - tracks.hits // 2]
+    return np.asarray((usual >= 0) & (5 * (owner == usual[:, None]).sum(axis=1) >= 4 * tracks.hits))

@@ -55,6 +55,8 @@ def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tup
     twins = {}
     for event in np.unique(rivals.event).tolist():
         own, others = rows[pool.event[rows] == event], rivals[rivals.event == event]
+        if len(own) < 2:
+            continue
         others = others[
             np.argsort(others.squares - 20.0 * model.noise[event] ** 2 * others.hits)[:_MOST_RIVALS]
         ]

@@ -31,7 +31,7 @@ def add_unchecked(findings: Findings) -> Generator[float, None, None]:
     events = points.by_event(points.hits, pack.size) + geometry.fixing <= pack.totals
     if not (events := events & (wanted is None or wanted > 0)).any():
         return
-    model, layout = with_points(findings.model, points, findings.usable)
+    model, layout = with_points(findings.model, points, findings.usable, charted=True)
     left = pack.by_cell(layout.free)
     events &= np.count_nonzero(left, axis=1) >= geometry.fixing
     crowded = events & (fixed_points(model, left) > np.maximum(_PER_VALUE * left.sum(axis=1), _FEW))
