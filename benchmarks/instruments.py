@@ -8,7 +8,6 @@ import numpy as np
 from benchmarks import _instruments as lab
 from benchmarks.common import Table, duration, outside_data, timed
 from unproject import matching_error, recover, recover_many, simulate
-from unproject._api.batch import stream_many
 
 
 def run(rng, quick):

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from benchmarks import _instruments as lab
+from benchmarks import _rigs
 from unproject import InputError, matching_error, recover, recover_many, simulate
-from unproject._api.batch import blocks, stream_many, workers
+from unproject._api.batch import blocks, prepare, run, workers
 
 PLANES = lab.planes(lab.GEM_ANGLES)
 NOISE = {"noise": lab.GEM_NOISE}
@@ -42,22 +43,45 @@ def assert_same(results, others):
         assert [row.tolist() for row in a.unexplained] == [row.tolist() for row in b.unexplained]
 
 
+def unlearnt(directions, events, **options):
+    """A stream whose events are each left to show their own rates."""
+    jobs = {name: options.pop(name) for name in ["n_jobs"] if name in options}
+    return run(prepare(directions, [], **options), events, **{"n_jobs": 1} | jobs)
+
+
 @pytest.mark.parametrize("options", [NOISE, {"k": "auto"}, {"k": 10, "bounds": (0, 100), **NOISE}])
-def test_a_batch_gives_the_answers_of_recover(events, options):
-    singly = [recover(PLANES, values, strict=False, **options) for values in events[:60]]
-    assert_same(recover_many(PLANES, events[:60], n_jobs=1, **options), singly)
+def test_a_block_gives_the_answers_of_recover(events, options):
+    singly = [recover(PLANES, values, strict=False, method="search", **options) for values in events[:60]]
+    assert_same(unlearnt(PLANES, events[:60], method="search", **options), singly)
 
 
 def test_many_views_give_the_answers_of_recover():
-    rng = np.random.default_rng(1)
+    rng, options = np.random.default_rng(1), {"k": 6, "noise": 0.08, "method": "search"}
     frames = [lab.markers(rng).values for _ in range(40)]
-    singly = [recover(lab.CUBE, values, k=6, noise=0.08, method="search", strict=False) for values in frames]
-    assert_same(recover_many(lab.CUBE, frames, k=6, noise=0.08, n_jobs=1), singly)
+    singly = [recover(lab.CUBE, values, strict=False, **options) for values in frames]
+    assert_same(unlearnt(lab.CUBE, frames, **options), singly)
 
 
 def test_blocks_do_not_matter(events, expected, small_blocks):
     assert_same(recover_many(PLANES, events, n_jobs=1, **NOISE), expected)
-    assert_same(list(stream_many(PLANES, iter(events[77:]), first_event=77, **NOISE)), expected[77:])
+    assert_same(run(prepare(PLANES, events, **NOISE), iter(events[77:]), first_event=77), expected[77:])
+
+
+def test_blocks_do_not_matter_to_cameras(monkeypatch):
+    cameras, rng = _rigs.rig(4), np.random.default_rng(0)
+    frames = [_rigs.frame(cameras, int(rng.integers(1, 90)), rng)[1] for _ in range(40)]
+    together = recover_many(cameras, frames, n_jobs=1)
+    monkeypatch.setattr(blocks, "_BLOCK_VALUES", 1500)
+    assert_same(recover_many(cameras, frames, n_jobs=1), together)
+
+
+def test_a_batch_shows_the_noise_that_single_hits_cannot():
+    rng = np.random.default_rng(0)
+    sims = [lab.strips(rng, 1) for _ in range(300)]
+    results = recover_many(PLANES, [sim.values for sim in sims], n_jobs=1)
+    assert np.mean([result.status == "solved" for result in results]) > 0.97
+    assert all(lab.near(each.points, sim.points, 0.5).all() for each, sim in zip(results, sims, strict=True))
+    assert sum(recover(PLANES, sim.values, strict=False).status == "solved" for sim in sims[:40]) < 20
 
 
 def test_clean_events_in_many_dimensions_go_to_the_other_solvers():
@@ -68,23 +92,25 @@ def test_clean_events_in_many_dimensions_go_to_the_other_solvers():
         assert matching_error(result.points, sim.points) < 1e-12
 
 
-def test_bad_events_never_stop_the_rest(events, expected):
+def test_bad_events_never_stop_the_rest(events):
     infinite = np.array(events[0])
     infinite[1, 0] = np.inf
     bad = [None, "text", np.ones((2, 4)), infinite, [[1], ["x"], [2]], InputError("line 7 is broken")]
     for event in bad:
         first, second, third = recover_many(PLANES, [events[0], event, events[1]], **NOISE)
         assert second.status == "invalid"
-        assert_same([first, third], expected[:2])
+        assert_same([first, third], unlearnt(PLANES, events[:2], **NOISE))
     assert second.message == "line 7 is broken"
     statuses = [result.status for result in recover_many(PLANES, [np.empty((3, 0)), [[], [], []]], **NOISE)]
     assert statuses == ["failed", "failed"]
     assert recover_many(PLANES, []) == []
 
 
-def test_any_kind_of_number_gives_the_same(events, expected):
+def test_any_kind_of_number_gives_the_same(events):
     exact = [[Fraction(value) for value in row] for row in events[0]]
-    assert_same(recover_many(PLANES, [exact, events[0].tolist()], **NOISE), expected[:1] * 2)
+    assert_same(
+        recover_many(PLANES, [exact, events[0].tolist()], **NOISE), unlearnt(PLANES, events[:1] * 2, **NOISE)
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,7 +119,7 @@ def test_any_kind_of_number_gives_the_same(events, expected):
 )
 def test_bad_options_raise_at_once(options):
     with pytest.raises(InputError, match=next(iter(options))):
-        stream_many(PLANES, **{"events": [], **options})
+        recover_many(PLANES, **{"events": [], **options})
 
 
 def test_the_time_limit_is_reported_for_each_event(events):
@@ -109,7 +135,7 @@ def test_a_stream_reads_only_a_block_ahead_and_survives_a_reused_buffer(events, 
             read.append(count)
             yield np.add(values, count * PLANES[:, :1], out=buffer)
 
-    results = list(itertools.islice(stream_many(PLANES, endless(), n_jobs=1, **NOISE), 30))
+    results = list(itertools.islice(unlearnt(PLANES, endless(), n_jobs=1, **NOISE), 30))
     assert len(read) < 60
     assert np.allclose([result.points[0, 0] - results[0].points[0, 0] for result in results], range(30))
 
@@ -120,7 +146,7 @@ def test_events_before_a_broken_source_get_their_results(events, expected, n_job
         yield from events[:5]
         raise OSError("the disk went away")
 
-    stream = stream_many(PLANES, source(), n_jobs=n_jobs, **NOISE)
+    stream = run(prepare(PLANES, events, **NOISE), source(), n_jobs=n_jobs)
     assert_same(list(itertools.islice(stream, 5)), expected[:5])
     with pytest.raises(OSError, match="disk"):
         next(stream)

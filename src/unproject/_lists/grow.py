@@ -113,7 +113,7 @@ def _plan(model: Model, free: Bools, effort: Effort) -> Plan:
         listing=listing,
         once=effort.once,
         fixing=geometry.fixing,
-        routes=geometry.routes(firsts, in_turn=listing and (len(firsts) > 1 or geometry.fixing <= 2)),
+        routes=geometry.routes(firsts, in_turn=listing),
         seeds=np.column_stack([pack.event[named[spots]], rank[pack.view[named[spots]]], spots]),
         states=states[named],
         rewards=rewards[named],
@@ -130,10 +130,8 @@ def _plan(model: Model, free: Bools, effort: Effort) -> Plan:
 
 def _seed_views(n: int, count: int, turn: int) -> Ints:
     """Views that lie far apart, and others at each turn."""
-    if count >= n or n <= 3:
-        return (np.arange(min(count, n)) + turn) % n
     stride = next(step for step in range(int(0.382 * n + 0.5), 2 * n) if math.gcd(step, n) == 1)
-    return (np.arange(count) + turn * count) * stride % n
+    return (np.arange(min(count, n)) + 3 * turn) * stride % n
 
 
 def _most_hypotheses(pack: Pack) -> Ints:

@@ -64,7 +64,7 @@ class Listing:
             least_hits=n - self.misses,
             seed_views=seed_views,
             width=width.astype(np.intp),
-            borrowing=np.full(pack.size, len(held) > 0 and n > pack.geometry.fixing + 1),
+            borrowing=np.full(pack.size, turn > 0 and n > pack.geometry.fixing + 1),
             turn=turn,
         )
         tracks, overflow = yield from grow(model, free, effort)
@@ -72,12 +72,24 @@ class Listing:
         if not turn or not effort.borrowing.any():  # type: ignore[union-attr]
             return tracks
         # A track that borrows a value is a rival only if the lender can do without it.
-        lenders = owners(pack, held)[tracks.picks[model.scores(tracks) > 0]]
-        rows, views = np.divmod(np.unique((lenders * n + np.arange(n))[lenders >= 0]), n)
-        picks = held.picks[rows]
-        picks[np.arange(len(rows)), views] = -1
-        shorter = fit_tracks(pack, held.event[rows], picks, held.points[rows])
+        shorter = _without(pack, held, owners(pack, held)[tracks.picks[model.scores(tracks) > 0]])
         return stack(shorter[is_checked(pack, shorter)], tracks)[0]
+
+    def merged(self, model: Model, pool: Tracks, points: Tracks) -> list[Tracks]:
+        """Where a point and a rival clash over one value only, each without it: that value may be both's.
+
+        With views to spare these are listed as tracks that miss one.
+        """
+        if self.pack.geometry.n != self.pack.geometry.fixing + 1 or not model.resolution.any():
+            return []
+        lenders = owners(self.pack, points)[pool.picks]
+        rows = np.flatnonzero(((lenders >= 0).sum(axis=1) == 1) & (model.resolution > 0)[pool.event])
+        rivals = np.where(lenders[rows] >= 0, rows[:, None], -1)
+        return (
+            [_without(self.pack, points, lenders[rows]), _without(self.pack, pool, rivals)]
+            if len(rows)
+            else []
+        )
 
     def refit(self, model: Model, choice: Choice, usable: Bools) -> tuple[Tracks, list[Tracks]]:
         """The pool holds every variant already."""
@@ -101,6 +113,15 @@ class Listing:
         # A batch has shown the rates, so its events need no further look at them.
         self.last = self.searching & (self.misses == most) & pack.prior.settled
         self.unlisted = possible & ~self.thorough
+
+
+def _without(pack: Pack, tracks: Tracks, marks: Ints) -> Tracks:
+    """Tracks less one value each. A row's number in a column of `marks` takes its value in that view."""
+    n = pack.geometry.n
+    rows, views = np.divmod(np.unique((marks * n + np.arange(n))[marks >= 0]), n)
+    picks = tracks.picks[rows]
+    picks[np.arange(len(rows)), views] = -1
+    return fit_tracks(pack, tracks.event[rows], picks, tracks.points[rows])
 
 
 def fixed_points(model: Model, counts: Floats | Ints) -> Floats:

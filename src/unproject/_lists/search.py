@@ -78,6 +78,8 @@ def search(pack: Pack, k: int | None) -> Work[Findings]:
 
 def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
     """Find the points of a pack of one event, starting from rough ones in the caller's coordinates."""
+    from scipy.spatial import KDTree  # Slow to import, and a search from nothing needs none.
+
     geometry, usable = pack.geometry, np.ones(len(pack.cell), bool)
     event, places = np.zeros(len(rough), np.intp), geometry.from_caller(rough)
     cells, targets = (
@@ -88,7 +90,9 @@ def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
     least = pack.rounding if (known := known_noise(pack)) is None else known
     # The gate starts as wide as the points' misfit, and shrinks with it.
     noise, points = np.maximum(2 * np.median(distances) if len(cells) else 0.0, least), no_tracks(pack)
-    model = first_model(pack, noise, k, _SETTLING_FAULTS)
+    # Two starts at one place would split its values. A point that really is repeated is found again later.
+    places = np.delete(places, KDTree(places).query_pairs(noise[0], output_type="ndarray")[:, 1], axis=0)
+    model, event = first_model(pack, noise, k, _SETTLING_FAULTS), event[: len(places)]
     for _ in range(_SETTLING_STEPS):
         before, points = points, assign(model, event, places, usable)
         points = points[is_checked(pack, points)]
@@ -206,7 +210,7 @@ class _Search:
         points, *others = (each if listing else each[is_checked(pack, each)] for each in (points, *others))
         tracks, chances = (pool, choice.chances * live) if listing else (points, np.ones(len(points)))
         # Where the points lie matters only if ghosts abound.
-        charted = pack.geometry.n == pack.geometry.checking or pack.width > _CROWDED
+        charted = pack.geometry.n == pack.geometry.checking or pack.width > _CROWDED or not listing
         model, layout = with_points(
             with_noise_of(self.model, tracks, chances),
             points,
@@ -226,6 +230,9 @@ class _Search:
         self.model = self._with_rates(model, layout, tracks, chances, listing and turn == 0).where(
             self.open, self.model
         )
+        if isinstance(self.rounds, Listing) and (merged := self.rounds.merged(self.model, self.pool, points)):
+            self.pool, rows = unite(self.pool, *merged)
+            self.held = rows[self.held]
         self.rounds.plan(self.model, self.free, turn)
 
     def _with_rates(

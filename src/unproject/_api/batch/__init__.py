@@ -157,17 +157,3 @@ def run(
                 context.report("events", done, total)
 
     return results()
-
-
-def stream_many(
-    directions: Any,
-    events: Any,
-    *,
-    n_jobs: Any = None,
-    client: Any = None,
-    first_event: int = 0,
-    **options: Any,
-) -> Generator[Result, None, None]:
-    return run(
-        prepare(directions, [], **options), events, n_jobs=n_jobs, client=client, first_event=first_event
-    )

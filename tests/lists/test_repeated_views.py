@@ -26,8 +26,13 @@ def crowded(rng):
     return rng.standard_normal((60, 20)), 3, 0.5
 
 
-@pytest.mark.parametrize("design", [repeated, bridged, crowded])
-def test_solved_answers_are_right(design):
+def ample(rng):
+    return np.tile(rng.standard_normal((8, 3)), (3, 1)), 5, 0.005
+
+
+@pytest.mark.parametrize(("design", "least"), [(repeated, 0), (bridged, 4), (crowded, 0), (ample, 10)])
+def test_solved_answers_are_right(design, least):
+    solved = 0
     for seed in range(12):
         rng = np.random.default_rng(seed)
         directions, k, noise = design(rng)
@@ -36,6 +41,8 @@ def test_solved_answers_are_right(design):
         result = unproject.recover(directions, values, k=k, noise=noise, strict=False, time_limit=0.5)
         scores = (np.abs(result.points[:, None] - truth) / result.stderr[:, None]).max(axis=2).min(axis=1)
         assert result.status != "solved" or scores.max() < 6
+        solved += result.status == "solved"
+    assert solved >= least
 
 
 def test_repeated_views_sharpen_an_answer_that_distinct_ones_settle():
@@ -55,7 +62,7 @@ def test_a_bridge_that_cannot_tell_two_points_apart_is_ambiguous():
     assert unproject.verify(directions, values, truth).status == "ambiguous"
 
 
-def test_coarse_fits_with_many_strays_need_an_independent_start():
+def test_coarse_fits_with_many_strays_are_right_when_solved():
     outcomes = []
     for seed in range(12):
         rng = np.random.default_rng(seed)
