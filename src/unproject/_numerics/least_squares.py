@@ -30,7 +30,7 @@ class LeastSquares:
 
     @cached_property
     def leverage(self) -> Floats:
-        return np.asarray(np.einsum("ij,ij->i", self.basis, self.basis))
+        return np.asarray(np.minimum(np.einsum("ij,ij->i", self.basis, self.basis), 1.0))
 
     @cached_property
     def squared_lengths(self) -> Floats:

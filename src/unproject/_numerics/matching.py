@@ -28,7 +28,9 @@ def nearest(points: Floats, others: Floats, count: int) -> tuple[Ints, Floats]:
 def find_twins(points: Floats, stderr: Floats, others: Floats) -> Ints:
     """For each point, which of the others lies within its errors, or -1. None is used twice."""
     d, twins = points.shape[1], np.full(len(points), -1)
-    errors = np.clip(stderr, 1e-140, 1e140)
+    # These limits keep every squared score finite.
+    largest = max(np.abs(points).max(initial=1e-40), np.abs(others).max(initial=0))
+    errors = np.clip(stderr, 1e-100 * largest, 1e140)
     mine, theirs = np.arange(len(points)), np.arange(len(others))
     while len(mine) and len(theirs):
         scale = errors[mine].mean(axis=0)
