@@ -18,6 +18,8 @@ LEAST_TRACKS = 12
 """Fewer cannot show how alike an attribute is."""
 _STUDENT = 5.0
 """Degrees of freedom of the law of all values, which is seldom Gaussian."""
+_TELLING = 0.7
+"""Wider scatter, as a share of the spread, gains only by the shape of its law."""
 _FIRST_SHARES = (0.8, 0.15, 0.05)
 _PRIOR_TRACKS, _STEPS = 10.0, 8
 
@@ -127,7 +129,7 @@ def _fit(attribute: Attribute, recorded: Floats, view: Ints, picks: Ints) -> Att
             float((weights[0] + weights[1] / TAIL_WIDTH**2) @ squares) / max(numbers - len(attribute.bias), 1)
         )
         attribute = replace(attribute, shares=shares)
-    return attribute
+    return attribute if attribute.scatter < _TELLING * spread else None
 
 
 def _row_sums(table: Floats) -> Floats:

@@ -148,7 +148,10 @@ class Choice:
         # Many heavy exchanges overlap, so that their sum overstates the doubt.
         overlap = (1 - squared / np.maximum(far**2, 1e-200)).clip(0, 1) * total / (1 + total)
         self.weights[roots, FAR] -= overlap * np.maximum(far - (1 - believed) * (1 + total), 0)
-        small = (self.pool.by_event(self.chosen, size) <= LARGE)[event[roots]]
+        counts = self.pool.by_event(self.chosen, size)[event[roots]]
+        small = (counts > 2 * _WEIGHING[0][0]) & (
+            counts <= LARGE
+        )  # Exchanges miss nothing among a few points.
         self.ceiling[roots] = np.minimum(self.ceiling[roots], 1 - _UNFOUND * small * (1 - believed))
 
     def discount(self, contested: Floats) -> None:

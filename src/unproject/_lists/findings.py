@@ -76,7 +76,7 @@ class Findings:
         )[order]
         self._choices.append((choice, events.copy()))
 
-    def hold_to_k(self) -> None:
+    def hold_to_k(self) -> Findings:
         """Keep no more points than were stated, and count any other number against the event."""
         if self.k is not None:
             found, event = self.points.by_event(None, len(self.lacking)), self.points.event
@@ -87,6 +87,7 @@ class Findings:
             order = order[np.arange(len(order)) - np.searchsorted(event, event) < self.k]
             self.points, self._weights = self.points[order], self._weights[order]
         self.certainty /= 1 + self.lacking
+        return self
 
     def contested(self) -> Floats:
         """For each value, the chance that a checked track takes it."""

@@ -46,11 +46,14 @@ def learn(pack_under: Callable[[Prior], Pack], k: int | None, deadline: Deadline
         if doubted and (level := _pooled_level(pack, k, deadline)) is not None and level > 2:
             pack.prior = prior = replace(prior, noise=level)
             findings = finish(search(pack, k), deadline)
-        if little and findings.model.significance(findings.points).sum() < 0:
-            return Prior()
+        if little and not pack.attributes and findings.model.significance(findings.points).sum() < 0:
+            break
         before, prior = prior, _update(prior, findings)
         if _is_settled(before, prior, findings):
             break
+    # A known level that explains most values needs no further proof.
+    if (little or pack.stated is None) and findings.model.significance(findings.points).sum() < 0:
+        return Prior()
     return replace(prior, settled=prior.weight >= 1)
 
 
@@ -59,7 +62,7 @@ def _pooled_level(pack: Pack, k: int | None, deadline: Deadline) -> float | None
     best = int(np.argmax(odds))
     return (
         float(noise[best] / (1 if pack.stated is None else pack.stated[best]))
-        if odds[best] > SIGNIFICANT
+        if odds[best] > SIGNIFICANT or pack.attributes
         else None
     )
 

@@ -38,6 +38,7 @@ def find_noise(
     unit = np.ones(pack.size) if pack.stated is None else pack.stated
     spread = unit * np.median(pack.spread / unit) if pooled else pack.spread
     best, noise, share = np.full(pack.size, -np.inf), FINEST * spread, np.zeros(pack.size)
+    covering = np.full(pack.size, np.inf)
     effort, climbing = _effort(pack), events & (pack.totals > 0)
     stride = np.ones(pack.size) if effort.stride is None else effort.stride
     even = (
@@ -82,11 +83,15 @@ def find_noise(
             total(odds) - cost_of_level(numbers),
             total(explained) / np.maximum(total(pack.totals), 1),
         )
+        covering = np.where(trying & np.isinf(covering) & (explained > 0.95), shown, covering)
         better = trying & (odds > best) & (numbers > 0.5)
         best[better], share[better] = odds[better], explained[better]
         noise[better] = (shown * (1 + np.maximum(numbers, 1) ** -0.5))[better]
         climbing &= ~(better & (odds > SIGNIFICANT) & (explained > 0.8) & (shown <= level))
-    return noise, best
+    # Positions alone may show no level that stands out, and attributes can still settle the event.
+    return np.where(
+        (best < SIGNIFICANT) & np.isfinite(covering) & bool(pack.attributes), covering, noise
+    ), best
 
 
 def _effort(pack: Pack) -> Effort:

@@ -59,6 +59,10 @@ def finish(work: Work[T], deadline: Deadline) -> T:
 
 def search(pack: Pack, k: int | None) -> Work[Findings]:
     """Find the points of every event. `k` is their number if it is stated."""
+    return (yield from _at_any_noise(pack, k)).hold_to_k()
+
+
+def _at_any_noise(pack: Pack, k: int | None) -> Work[Findings]:
     if (known := known_noise(pack)) is None:
         noise, _ = yield from find_noise(pack, k, np.ones(pack.size, bool))
         return (yield from _Search(first_model(pack, noise, k), k).run())
@@ -106,7 +110,7 @@ def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
         # With many views, points that are no better than chance are no start for a search.
         searcher.rounds.searching &= model.significance(points) > 0
         searcher.free &= owners(pack, points)[:HIDDEN] < 0
-    return (yield from searcher.run())
+    return (yield from searcher.run()).hold_to_k()
 
 
 class _Search:
@@ -148,15 +152,17 @@ class _Search:
                 rounds.searching &= self.open
             if not self.open.any():
                 break
-            self._learn(choice, turn)
+            changed = self._learn(choice, turn) & (turn < 2)
             rounds.searching &= turn < _MOST_ROUNDS - 1
             # Attributes learnt from a first reading are learnt again from the better one that they give.
             closing = (
-                self.open & (~rounds.searching | rounds.last) & (turn >= 2 or not self._learns_attributes)
+                self.open
+                & ~changed
+                & (~rounds.searching | rounds.last)
+                & (turn >= 2 or not self._learns_attributes)
             )
         if self._leaves_unchecked:
             yield from add_unchecked(self.findings)
-        self.findings.hold_to_k()
         return self.findings
 
     def _add(self, tracks: Tracks) -> None:
@@ -199,8 +205,8 @@ class _Search:
         usable[duplicates] = False
         return np.bincount(pack.event[duplicates], minlength=pack.size) > 0
 
-    def _learn(self, choice: Choice, turn: int) -> None:
-        """Refit the points, update the model, and decide which events search on."""
+    def _learn(self, choice: Choice, turn: int) -> Bools:
+        """Refit the points, update the model, and plan the next round. Returns the events with new tracks."""
         pack, pool, usable, listing = self.pack, self.pool, self.findings.usable, self.pack.geometry.few_views
         live = self.open[pool.event]
         if not usable.all():
@@ -230,10 +236,12 @@ class _Search:
         self.model = self._with_rates(model, layout, tracks, chances, listing and turn == 0).where(
             self.open, self.model
         )
+        before = self.pool.by_event(None, pack.size)
         if isinstance(self.rounds, Listing) and (merged := self.rounds.merged(self.model, self.pool, points)):
             self.pool, rows = unite(self.pool, *merged)
             self.held = rows[self.held]
         self.rounds.plan(self.model, self.free, turn)
+        return self.pool.by_event(None, pack.size) > before
 
     def _with_rates(
         self, model: Model, layout: Layout, tracks: Tracks, chances: Floats, first: bool
