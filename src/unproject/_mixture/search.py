@@ -82,8 +82,12 @@ def best_mixture(
         found = sorted(
             [*found, *(each for each in finished if each.score > -math.inf)], key=_score, reverse=True
         )
-        if part is sample or (found and not _misses_rows(sample, found[0].mixture)):
+        # A larger subsample is for a rare component, whose rows the best mixture or the smaller one misses.
+        known = found[0].mixture if found else hint
+        if part is sample or (known is not None and not _misses_rows(sample, known)):
             break
+        if sample.sampling.outlier_density is not None:
+            break  # Outliers are always missed, and a rare component comes with the plain fit.
         seeds = found[0].mixture[None] if found else seeds
     return found[0] if found else None
 
