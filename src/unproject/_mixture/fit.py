@@ -51,8 +51,8 @@ class _Fitter:
         hint = None if fewer is None else self.start(fewer)
         optimum = best_mixture(self.sample, k, self.context, hint, roughly=fewer is not None)
         plain = None if optimum is None else plain_candidate(self.sample, self.units, optimum)
-        if fewer and fewer.kept.all() and (plain is None or plain.bic > fewer.bic):
-            return plain  # Outliers would have shown in the smaller fit, or repaid a further component.
+        if fewer and fewer.k > 1 and fewer.kept.all() and (plain is None or plain.bic > fewer.bic):
+            return plain  # Outliers would have shown in the smaller mixture, or repaid a further component.
         if self.contaminated is None or (plain and looks_clean(self.contaminated, plain, self.context)):
             return plain
         robust = fit_without_outliers(self.contaminated, k, plain or fewer, self.context)
