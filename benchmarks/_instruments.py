@@ -71,6 +71,14 @@ def near(points, others, distance):
     return KDTree(others).query(points)[0] <= distance
 
 
+def shares(results, truths, distance=0.5):
+    """Of the true points, those found and those reliable; and of the reliable, those right."""
+    pairs, count = list(zip(results, truths, strict=True)), sum(map(len, truths))
+    right = np.concatenate([near(each.points[each.reliable], truth, distance) for each, truth in pairs])
+    found = sum(near(truth, each.points, distance).sum() for each, truth in pairs)
+    return found / count, len(right) / count, right.mean()
+
+
 def milp_hits(directions, values, noise, presolve=False):
     """The most likely perfect matching of three planes' values, among triples within 4.5 deviations."""
     null = np.cross(directions[:, 0], directions[:, 1])

@@ -1,19 +1,21 @@
 """Imperfect lists from simulated instruments, and batches of events."""
 
-import tracemalloc
 from itertools import cycle, islice
 
 import numpy as np
 
 from benchmarks import _instruments as lab
 from benchmarks.common import Table, duration, outside_data, timed
-from unproject import matching_error, recover, recover_many, simulate
+from unproject import Projections, recover, recover_many, simulate
+from unproject._api import batch
 
 
 def run(rng, quick):
     warm = lab.beads(rng)
-    recover(warm.directions, warm.values)
-    parts = (detectors, faulty_detectors, instruments, clouds, batches)
+    recover(warm.directions, warm.values, strict=False)
+    for sims in ([lab.strips(rng, 9, missing=0.1) for _ in range(9)], [lab.markers(rng) for _ in range(9)]):
+        recover_many(sims[0].directions, [sim.values for sim in sims], n_jobs=1)
+    parts = (detectors, faulty_detectors, single_events, instruments, batches)
     return [part(rng, quick) for part in parts]
 
 
@@ -72,11 +74,28 @@ def detectors(rng, quick):
     return table
 
 
+def single_events(rng, quick):
+    table = Table(
+        "One event a call",
+        "The same events at 0, 90 and 45 degrees, each by its own `recover` with a reused `Projections`.",
+        ["Hits", "Time", "milp", "Ratio"],
+    )
+    planes = Projections(lab.planes(lab.GEM_ANGLES))
+    for hits in (10, 30):
+        events = [lab.strips(rng, hits).values for _ in range(20 if quick else 200)]
+        ours = np.mean(
+            [timed(recover, planes, each, noise=lab.GEM_NOISE, strict=False)[1] for each in events]
+        )
+        theirs = np.mean([timed(lab.milp_hits, planes.directions, each, lab.GEM_NOISE)[1] for each in events])
+        table.rows.append([hits, duration(ours), duration(theirs), f"{theirs / ours:.1f}x"])
+    return table
+
+
 def faulty_detectors(rng, quick):
     table = Table(
         "Strip planes with faults",
         "Ten hits on evenly spaced planes, noise 0.07 mm given, k not given. A solved event is wrong if it "
-        "has a false point, and short if it lacks a true one, as when a hit left only one or two values.",
+        "has a false point, and short if it lacks a true one, as when a hit left only one value.",
         ["Planes", "Missing", "Strays", "Events", "Found", "Reliable, right", "Solved", "Wrong", "Short"],
     )
     for count, missing, clutter in (
@@ -158,28 +177,6 @@ def instruments(rng, quick):
     return table
 
 
-def clouds(rng, quick):
-    table = Table(
-        "Many points from six images",
-        "Points uniform in the unit cube, noise 1e-4, one thread. A point is right within 1e-3. The "
-        "candidates that two images leave grow as the square of the points. Memory is the peak that Python "
-        "and NumPy allocate, in a second run.",
-        ["Points", "Noise given", "Found", "False", "Error", "Time", "Memory"],
-    )
-    cases = [(2500, True), (10_000, True), (10_000, False), (20_000, True), (40_000, True)]
-    for count, given in cases[:1] if quick else cases:
-        sim, options = lab.cloud(rng, count), {"noise": 1e-4 if given else None, "strict": False, "n_jobs": 1}
-        result, seconds = timed(recover, sim.directions, sim.values, **options)
-        tracemalloc.start()
-        recover(sim.directions, sim.values, **options)
-        memory = f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB"
-        tracemalloc.stop()
-        found, right, _, _ = tally([sim], [result], 1e-3)
-        figures = percent(found), np.sum(~right), f"{matching_error(result.points, sim.points):.1e}"
-        table.rows.append([f"{count:,}", "yes" if given else "no", *figures, duration(seconds), memory])
-    return table
-
-
 def batches(rng, quick):
     table = Table(
         "Batches on one and two cores",
@@ -187,14 +184,13 @@ def batches(rng, quick):
         "The time on two cores includes starting the second process.",
         ["Hits", "Events", "One core", "Per event", "Two cores", "Speed-up"],
     )
-    for hits, count in ((5, 20_000),) if quick else ((5, 1_000_000), (20, 50_000)):
+    for hits, count in ((5, 20_000),) if quick else ((5, 400_000), (20, 30_000)):
         events = [lab.strips(rng, hits).values for _ in range(5000)]
 
         def drain(n_jobs, events=events, count=count):
             stream = islice(cycle(events), count)
-            return sum(
-                1 for _ in stream_many(lab.planes(lab.GEM_ANGLES), stream, noise=lab.GEM_NOISE, n_jobs=n_jobs)
-            )
+            job = batch.prepare(lab.planes(lab.GEM_ANGLES), events, noise=lab.GEM_NOISE)
+            return sum(1 for _ in batch.run(job, stream, n_jobs=n_jobs))
 
         one, two = (timed(drain, n_jobs)[1] for n_jobs in (1, 2))
         table.rows.append([hits, f"{count:,}", *map(duration, (one, one / count, two)), f"{one / two:.2f}x"])

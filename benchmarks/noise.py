@@ -1,13 +1,11 @@
 """Accuracy and standard errors under noise, and whether "solved" is ever wrong."""
 
 import statistics
-from itertools import pairwise
 
 import numpy as np
 
 import unproject
 from benchmarks._cases import gaussian, labelled_gaussian, z_scores
-from benchmarks._off_model import KINDS
 from benchmarks.common import Table, duration, seeds, timed
 
 
@@ -88,53 +86,5 @@ def honesty(rng, quick):
     return table
 
 
-BANDS = (0.5, 0.8, 0.95, 0.995, 1.0)
-
-
-def outcomes(rng, name, count, time_limit):
-    """For each case of a kind: the case, its result, which points are real, and which are covered."""
-    for seed in seeds(rng, count):
-        case = KINDS[name][0](own := np.random.default_rng(seed))
-        result = case.solve(own, time_limit=time_limit)
-        yield case, result, *case.marks(result)
-
-
-def off_model(rng, quick):
-    table = Table(
-        "Honesty off the model",
-        "Each kind of `benchmarks/_off_model.py`, with default options and a time limit of 2 s. Wrong means "
-        "that a point is false or lacking. The kinds that are never solved have more than one answer. "
-        "Covered points lie within 6 standard errors.",
-        ["Kind", "Cases", "Solved", "Solved but wrong", "Reliable points", "False", "Not covered"],
-    )
-    for name in (name for name in KINDS if name != "near_threshold"):
-        totals, count = np.zeros(5, int), 3 if quick else 25
-        for case, result, real, covered in outcomes(rng, name, count, 2):
-            solved, sure = result.status == "solved", result.reliable
-            wrong = solved and not case.is_right(result)
-            totals += [solved, wrong, sure.sum(), (sure & ~real).sum(), (sure & real & ~covered).sum()]
-        table.rows.append([name.replace("_", " "), count, *totals.tolist()])
-    return table
-
-
-def reliability(rng, quick):
-    table = Table(
-        "Reliability of the probabilities",
-        "Noisy Gaussian rows, d from 3 to 12 and k from 2 to 6, with just enough rows to tell the points "
-        "from chance, and a time limit of 0.4 s. A point is real if a true one is within 6 standard errors.",
-        ["Probability", "Points", "Mean probability", "Share that is real"],
-    )
-    found = [
-        (result.probability, real)
-        for _, result, real, _ in outcomes(rng, "near_threshold", 30 if quick else 400, 0.4)
-    ]
-    probability, real = map(np.concatenate, zip(*found, strict=True))
-    for low, high in pairwise(BANDS):
-        if (band := (low < probability) & (probability <= high)).any():
-            cells = [f"{probability[band].mean():.4f}", f"{real[band].mean():.4f}"]
-            table.rows.append([f"{low} to {high:g}", int(band.sum()), *cells])
-    return table
-
-
 def run(rng, quick):
-    return [accuracy(rng, quick), honesty(rng, quick), off_model(rng, quick), reliability(rng, quick)]
+    return [accuracy(rng, quick), honesty(rng, quick)]

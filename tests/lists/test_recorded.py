@@ -16,14 +16,6 @@ def rng():
     return np.random.default_rng(0)
 
 
-def shares(results, truths, distance=0.5):
-    """Of the true points, those found and those reliable; and of the reliable, those right."""
-    pairs, count = list(zip(results, truths, strict=True)), sum(map(len, truths))
-    right = np.concatenate([lab.near(each.points[each.reliable], truth, distance) for each, truth in pairs])
-    found = sum(lab.near(truth, each.points, distance).sum() for each, truth in pairs)
-    return found / count, len(right) / count, right.mean()
-
-
 @pytest.mark.parametrize(
     ("cameras", "particles", "least"), [(2, 100, 0.7), (3, 2000, 0.84), (4, 3000, 0.975)]
 )
@@ -88,11 +80,11 @@ def charged(rng, hits, **attributes):
 @pytest.mark.parametrize("name", ["charge", "time"])
 def test_an_attribute_kills_ghosts_in_a_batch_and_in_one_event(rng, name):
     events, truths = zip(*(charged(rng, 36, **{name: 1, "junk": 1}) for _ in range(24)), strict=True)
-    found, reliable, right = shares(recover_many(PLANES, events, n_jobs=1), truths)
+    found, reliable, right = lab.shares(recover_many(PLANES, events, n_jobs=1), truths)
     assert (found > 0.98, reliable > 0.93, right > 0.995) == (True,) * 3
     singly = [recover(PLANES, event, noise=0.09, strict=False) for event in events[:8]]
     bare = [recover(PLANES, event.values, noise=0.09, strict=False) for event in events[:8]]
-    assert shares(singly, truths[:8])[0] > shares(bare, truths[:8])[0] + 0.1
+    assert lab.shares(singly, truths[:8])[0] > lab.shares(bare, truths[:8])[0] + 0.1
 
 
 def test_a_useless_attribute_changes_nothing(rng):
@@ -106,7 +98,7 @@ def test_a_useless_attribute_changes_nothing(rng):
 def test_measured_hits_overlaid(rng, outside_data):
     hits, planes = _gem.single_hits(_gem.read_events(outside_data))
     events, truths = _gem.overlay(hits, 30, rng, ["charge"])
-    found, reliable, right = shares(recover_many(planes, events, n_jobs=1), truths)
+    found, reliable, right = lab.shares(recover_many(planes, events, n_jobs=1), truths)
     assert (found > 0.98, reliable > 0.87, right > 0.99) == (True,) * 3
 
 
@@ -129,7 +121,7 @@ def test_a_hit_that_one_plane_cannot_see_stands_on_the_others(rng, blind):
         for _ in range(200)
     ]
     results = recover_many(planes, [sim.values for sim in sims], noise=0.07, n_jobs=1)
-    _, reliable, right = shares(results, [sim.points for sim in sims])
+    _, reliable, right = lab.shares(results, [sim.points for sim in sims])
     assert reliable > 0.87
     assert right > 0.99
 
@@ -148,7 +140,7 @@ def test_folded_values_are_unfolded(rng, r, n):
     views = Projections(directions, period=rng.uniform(1, 2, (n, r)), offsets=rng.standard_normal((n, r)))
     sim = simulate(3, 12, n, design=views, points=points, noise=3e-4, missing=0.03, rng=rng)
     result = recover(views, sim.values, noise=3e-4, bounds=(-1, 1), strict=False)
-    assert shares([result], [points], 0.01) == (1, 1, 1)
+    assert lab.shares([result], [points], 0.01) == (1, 1, 1)
     with pytest.raises(InputError, match="bounds"):
         recover(views, sim.values)
 

@@ -152,7 +152,9 @@ class Choice:
         small = (counts > 2 * _WEIGHING[0][0]) & (
             counts <= LARGE
         )  # Exchanges miss nothing among a few points.
-        self.ceiling[roots] = np.minimum(self.ceiling[roots], 1 - _UNFOUND * small * (1 - believed))
+        self.ceiling[roots] = np.minimum(
+            self.ceiling[roots], 1 - _UNFOUND * (small & (believed < _UNWEIGHED)) * (1 - believed)
+        )
 
     def discount(self, contested: Floats) -> None:
         """Allow for the chance of each value that it is not there to be taken."""

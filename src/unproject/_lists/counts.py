@@ -31,12 +31,12 @@ class Counts(NamedTuple):
 def perfect_counts(pack: Pack) -> Counts:
     """As they are if no value is missing or stray."""
     hits = pack.counts.astype(float)
-    return Counts(hits, *np.zeros((3, *hits.shape)), hits[:, 0].copy(), *np.zeros((2, pack.size)))
+    return Counts._make([hits, *np.zeros((3, *hits.shape)), hits[:, 0].copy(), *np.zeros((2, pack.size))])
 
 
 def count(pack: Pack, tracks: Tracks, chances: Floats, values: Floats) -> Counts:
     """`values` is the number in each cell that these tracks, or else strays, must account for."""
-    counts = Counts(*np.zeros((3, *values.shape)), values.copy(), *np.zeros((3, pack.size)))
+    counts = Counts._make([*np.zeros((3, *values.shape)), values.copy(), *np.zeros((3, pack.size))])
     _count(tracks.event, tracks.picks, chances, counts)
     np.maximum(counts.strays, 0, out=counts.strays)
     return counts

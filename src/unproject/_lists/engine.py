@@ -42,7 +42,7 @@ def weigh(problem: Problem, candidate: Candidate, context: Context) -> Evidence:
         # A full search costs no more than a polish, and gives the same answer whoever proposed the points.
         if not (searched := problem.derived(_searches)):
             searched.append(gather(finish(search(pack, k), context.deadline)))
-        if searched[0].exhausted[0] and searched[0].log_odds[0] > 0:
+        if not len(candidate.points) or (searched[0].exhausted[0] and searched[0].log_odds[0] > 0):
             return searched[0]
     return gather(finish(resume(pack, k, candidate.points), context.deadline))
 

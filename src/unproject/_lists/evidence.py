@@ -59,12 +59,12 @@ def gather(findings: Findings) -> Evidence:
         misfit=misfit,
         unexplained=unexplained,
         certainty=findings.certainty,
-        log_odds=(log_odds := findings.log_odds()),
+        log_odds=findings.log_odds,
         noise=model.shown if pack.stated is None else model.shown / pack.stated,
         residual=np.where(numbers > 0, np.sqrt(squares / np.maximum(numbers, 1)), math.nan),
         lacking=findings.lacking,
         # A fit no better than chance leaves other solvers hope, if they take such views.
-        exhausted=findings.thorough & ((log_odds > 0) | (geometry.r > 1 or geometry.spare <= 2)),
+        exhausted=findings.thorough & ((findings.log_odds > 0) | (geometry.r > 1 or geometry.spare <= 2)),
         duplicates=pack.by_event(~findings.usable).astype(np.intp),
         alternatives={each: (geometry.to_caller(rival),) for each, rival in findings.rivals.items()},
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
@@ -79,6 +80,7 @@ class Findings:
     def hold_to_k(self) -> Findings:
         """Keep no more points than were stated, and count any other number against the event."""
         if self.k is not None:
+            _ = self.log_odds  # Points beyond k are evidence too.
             found, event = self.points.by_event(None, len(self.lacking)), self.points.event
             self.lacking = np.where(
                 found == self.k, self.lacking * math.exp(-LIMIT), np.abs(found - self.k) + 1
@@ -147,6 +149,7 @@ class Findings:
         few = 2 * points.by_event(points.hits, pack.size) < pack.totals
         return few | (np.median(model.miss, axis=1) > _MANY_MISSES) | np.isfinite(model.freedom)
 
+    @cached_property
     def log_odds(self) -> Floats:
         """For each event, the posterior log odds that its values come from points."""
         model, pack = self.model, self.model.pack

@@ -110,11 +110,11 @@ def _noise(pack: Pack, points: Tracks, chances: Floats, prior: Prior) -> tuple[f
         return prior.noise, prior.tail
     squares = points.squares / (1 if pack.stated is None else pack.stated[points.event] ** 2)
     least = 1.0 if pack.stated is not None else float(np.median(pack.rounding)) ** 2
-    variance, tail = max(chances @ squares / freedom, least), 0.02
+    variance, tail = max(float(chances @ squares) / freedom, least), 0.02
     for _ in range(_NOISE_STEPS):
         wide = chance_of_wide(numbers, squares / variance, tail)
-        variance = max(chances @ (squares * (1 - wide * (1 - TAIL_WIDTH**-2))) / freedom, least)
-        tail = min((chances @ wide + 20 * TAIL_SHARE) / (chances.sum() + 20), _MOST_WIDE)
+        variance = max(float(chances @ (squares * (1 - wide * (1 - TAIL_WIDTH**-2)))) / freedom, least)
+        tail = min(float(chances @ wide + 20 * TAIL_SHARE) / (chances.sum() + 20), _MOST_WIDE)
     excess = freedom / 2 * (variance - 1 - np.log(variance))
     stands = pack.stated is not None and excess < np.log(np.sqrt(freedom) / MISSTATED)
     return None if stands else float(np.sqrt(variance)), float(max(tail, TAIL_SHARE))

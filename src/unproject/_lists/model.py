@@ -89,7 +89,7 @@ class Model:
         """Shape (3, tracks): what `score.score_all` writes, with the attributes' part added."""
         terms = np.empty((3, len(tracks)))
         score_all(
-            Table(*vars(tracks).values(), self._merging(tracks)),
+            Table(**vars(tracks), merging=self._merging(tracks)),
             self._rates,
             self._scene,
             self.pack.geometry.r,
@@ -116,7 +116,7 @@ class Model:
         near = pack.nearest(
             event * pack.geometry.n + views, projections(pack, tracks.points[rows], views), reach[event]
         )[0][:, 0]
-        rows, views, event, near = (each[near >= 0] for each in (rows, views, event, near))
+        rows, views, event, near = np.stack([rows, views, event, near])[:, near >= 0]
         merging[rows, views] = np.log(_MERGING * self.resolution[event] / reach[event])
         for attribute, levels in self._levels if self.points is not None else ():
             others = np.full(len(levels), np.nan)

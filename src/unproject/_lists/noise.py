@@ -81,7 +81,7 @@ def find_noise(
         )
         odds, explained = (
             total(odds) - cost_of_level(numbers),
-            total(explained) / np.maximum(total(pack.totals), 1),
+            total(explained) / np.maximum(total(1.0 * pack.totals), 1),
         )
         covering = np.where(trying & np.isinf(covering) & (explained > 0.95), shown, covering)
         better = trying & (odds > best) & (numbers > 0.5)

@@ -109,7 +109,7 @@ class Pack:
 
     def _box(self) -> tuple[Floats, Floats]:
         """The middle of the bounds in the search's coordinates, and half their sides in the caller's."""
-        low, high = self.geometry.bounds if self.geometry.bounds is not None else (0, 0)
+        low, high = self.geometry.bounds if self.geometry.bounds is not None else np.zeros((2, 1))
         return self.geometry.inward @ (low + high) / 2, (high - low) / 2
 
     def _spoilt(self) -> Bools:

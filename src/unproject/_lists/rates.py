@@ -119,13 +119,16 @@ def with_points(model: Model, points: Tracks, usable: Bools, *, charted: bool) -
     (picks, span), merged = share(model, points), np.zeros(pack.counts.shape)
     free = usable & ~owned
     if picks is not points.picks:
-        merged.flat = np.bincount(pack.cell[picks[(picks >= 0) & (points.picks < 0)]], minlength=merged.size)
+        merged.ravel()[:] = np.bincount(
+            pack.cell[picks[(picks >= 0) & (points.picks < 0)]], minlength=merged.size
+        )
         free &= np.isnan(span)
-    shared = np.flatnonzero(span == span)
-    explained = shared, -pack.geometry.r * np.log(span[shared] + 2.5 * model.noise[pack.event[shared]])
+    names: Ints = np.flatnonzero(span == span)
+    density = -pack.geometry.r * np.log(span[names] + 2.5 * model.noise[pack.event[names]])
     if not pack.geometry.few_views:
-        explained = tuple(map(np.concatenate, zip(far_values(model, points), explained, strict=True)))
-    return model, Layout(free, explained, merged, pack.by_cell(free | owned))
+        far = far_values(model, points)
+        names, density = np.append(names, far[0]), np.append(density, far[1])
+    return model, Layout(free, (names, density), merged, pack.by_cell(free | owned))
 
 
 def with_rates(

@@ -73,7 +73,7 @@ def _at_any_noise(pack: Pack, k: int | None) -> Work[Findings]:
         return findings
     noise, odds = yield from find_noise(pack, k, doubted, known)
     # A level that crept up during a search has left fragments behind, which fit all too well.
-    rival = np.where(np.isinf(findings.model.freedom), findings.log_odds(), -np.inf)
+    rival = np.where(np.isinf(findings.model.freedom), findings.log_odds, -np.inf)
     doubted &= odds + np.log(MISSTATED) > np.maximum(rival, SIGNIFICANT / 2)
     if not doubted.any():
         return findings
@@ -85,7 +85,8 @@ def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
     from scipy.spatial import KDTree  # Slow to import, and a search from nothing needs none.
 
     geometry, usable = pack.geometry, np.ones(len(pack.cell), bool)
-    event, places = np.zeros(len(rough), np.intp), geometry.from_caller(rough)
+    event: Ints = np.zeros(len(rough), np.intp)
+    places = geometry.from_caller(rough)
     cells, targets = (
         np.tile(np.arange(geometry.n), len(event)),
         geometry.project(places).reshape(-1, geometry.r),
@@ -252,7 +253,13 @@ class _Search:
         # Where tracks have one number to spare, their chances and the rates must settle together.
         for _ in range(_RATE_STEPS if geometry.spare == 1 else 0):
             model = with_rates(model, layout, counts, self.k, guess=guess)[0]
-            counts = count(pack, self.pool, Choice(model, self.pool).chances, layout.values)
+            chances = Choice(model, self.pool).chances
+            if self.k is not None:  # Beliefs know nothing of k, so a choice that meets it says more.
+                met = (np.bincount(self.pool.event[self.held], minlength=pack.size) == self.k)[
+                    self.pool.event
+                ]
+                chances = np.where(met, np.isin(np.arange(len(met)), self.held), chances)
+            counts = count(pack, self.pool, chances, layout.values)
         model, counts = with_rates(model, layout, counts, self.k, guess=guess)
         self.findings.count(self.open, counts)
         return model

@@ -49,7 +49,7 @@ def suit(design: Design, values: Floats, complete: Bools, own_noise: bool, attri
 def _has_usual_length(problem: Problem) -> bool:
     """Whether so many rows hold one value a point that the solvers for complete rows can use them."""
     k = problem.k if problem.k_stated else int(np.bincount(problem.counts).argmax())
-    return bool(k) and np.count_nonzero(problem.counts == k) > max(problem.design.d, problem.design.n / 4)
+    return bool(k and np.count_nonzero(problem.counts == k) > max(problem.design.d, problem.design.n / 4))
 
 
 def is_small(design: Design, counts: Ints) -> Bools:

@@ -6,7 +6,7 @@ import numpy as np
 
 from unproject._model.design import Design
 from unproject._model.evidence import Evidence
-from unproject._model.types import Floats
+from unproject._model.types import Bools, Floats
 from unproject._verdict.view_errors import unit_variances
 
 _STEPS = np.array([1.0, 0.5, 0.25, 0.1, 0.01, 0.001])
@@ -32,6 +32,6 @@ def shared_rounding(design: Design, values: Floats, evidence: Evidence) -> Float
     return np.asarray(np.einsum("tr,rd->td", variances, design.derived(unit_variances)))
 
 
-def _are_multiples(numbers: Floats, step: Floats | float) -> Floats:
+def _are_multiples(numbers: Floats, step: Floats | float) -> Bools:
     multiples = numbers / step
     return np.asarray((np.abs(multiples - np.rint(multiples)) < 1e-6).all(axis=-1))
