@@ -41,7 +41,7 @@ def make_scene(views: Views, box: Floats | None) -> Scene:
     root, share = np.diag(np.ones(d) if box is None else (box[1] - box[0]) / math.sqrt(12)), 1.0
     if not (views.linear and views.coverage.whole):
         rng, size = np.random.default_rng(0), (_SAMPLE, d)
-        points = rng.standard_normal(size) if box is None else rng.uniform(*box, size)
+        points = rng.standard_normal(size) if box is None else rng.uniform(box[0], box[1], size)
         seen = points[views.visible(points).all(axis=0)]
         share = len(seen) / _SAMPLE * (len(seen) > 10 * d)
         if share:

@@ -34,13 +34,17 @@ _LOOSE, _FIRM, _TIGHT = 0.6, 0.95, 0.99
 accuracy; and for the last bits, which nothing can make up for."""
 _FLOAT_RANGE = 37
 """Bits between the largest entry and the least Gram-Schmidt length that a float64 factorisation can span."""
+_PRECISE_RANK = 520
+"""From about here, most passes need pairs of floats."""
 _FLUX = 12
 """Bits of volume that one pass carries across the edge of a window without steepening the basis much."""
 _LEAST_STEP = 6
 """With room for fewer bits than this, the basis is flattened by BKZ before it is fed."""
 _MOST_PASSES = 100
 _MOST_TOURS = 8
-_MOST_SWAPS = 200_000
+_FLATTER = 2e-4
+"""A tour that lowers the potential by less than this times the squared rank is the last of its size."""
+_MOST_SWAPS = 1_000_000
 _MOST_NODES = 3_000_000
 _NODE_SECONDS = 1.4e-8
 
@@ -66,7 +70,7 @@ def bits_needed(rank: int, log_volume: float, length: float, block: int = 2) -> 
 def feeding_seconds(rank: int, bits: float) -> float:
     """The time to feed this many bits in all."""
     if rank > _WINDOW:
-        return 1.25 * bits / _FLUX * _pass_seconds(rank, precise=rank > 520)
+        return 1.25 * bits / _FLUX * _pass_seconds(rank, precise=rank > _PRECISE_RANK)
     return 2e-4 + bits * (4e-6 + 1.2e-7 * rank + 1.5e-9 * rank**2 + 3e-11 * rank**3)
 
 
@@ -142,7 +146,7 @@ class Knapsack:
             before = self._potential()
             for _ in range(1 + self._windowed):
                 yield from self._pass(_TIGHT, min(block, self.rank))
-            if self._potential() > before - 2e-4 * self.rank**2:
+            if self._potential() > before - _FLATTER * self.rank**2:
                 return
 
     def can_feed(self, floor: int) -> bool:
@@ -291,7 +295,7 @@ def _reduce(triangle: Floats, rows: Ints, delta: float, block: int, stop: int) -
     """
     size = len(triangle)
     slots, place = np.arange(size), 0
-    swaps = lll(triangle, rows, slots, 0, size, delta, _MOST_SWAPS * 5)
+    swaps = lll(triangle, rows, slots, 0, size, delta, _MOST_SWAPS)
     while block > 2 and place < min(stop, size - 1):
         nodes, place = bkz(triangle, rows, slots, place, min(stop, size - 1), block, _MOST_NODES)
         yield nodes * _NODE_SECONDS

@@ -35,7 +35,8 @@ def binary_image(lines: Any, sums: Ints, cells: Floats, deadline: Deadline) -> I
     neighbours = csr_array(tree.sparse_distance_matrix(tree, _NEIGHBOURHOOD * spacing)).sign()
     neighbours /= max(neighbours.sum(axis=1).max(), 1)
     lines = csr_array(lines)
-    prices, pull = np.zeros(len(sums)), np.zeros(len(cells))
+    prices: Floats = np.zeros(len(sums))
+    pull = np.zeros(len(cells))
     for attraction in _ATTRACTIONS:
         deadline.check()
         prices = _newton_step(lines, sums, prices, pull)

@@ -51,6 +51,11 @@ def threshold(d: int, k: int) -> float:
     return d * (1.17 + 0.28 * (k - 2) + 0.055 * (k - 2) ** 2 if k <= 6 else 2.5 * k) + 1.2 * k**2
 
 
+def threshold_width(d: int) -> float:
+    """That of the transition, in the log of the spare measurements."""
+    return float(0.08 + 0.7 / d**0.5)
+
+
 def step_seconds(d: int, k: int, n: int) -> float:
     return 3e-5 + n * (
         4e-8 + 4e-10 * d + 1e-10 * d * k + 1.5e-8 * k * min(k, 30) + 3e-9 * min(k, 8) * 2 ** min(k, 8)

@@ -15,6 +15,8 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from operator import itemgetter, methodcaller
+from typing import Any
 
 import numpy as np
 
@@ -30,20 +32,23 @@ from unproject._rows import beliefs
 from unproject._rows.equations import Equations, setup_seconds
 from unproject._rows.frame import Frame, make_frame
 from unproject._rows.sampling import sampled_field, sweep_seconds
-from unproject.solvers.base import Assessment, Step, as_steps, refusal_of_search
+from unproject.solvers.base import Assessment, Step, as_steps, reach, refusal_of_search
 
 _MOST_POINTS = 6
 """Beyond this, message passing learns too little below its threshold."""
 _LEAST_DIMENSION = 40
 """Below this, the whole lattice is as cheap as any part of it."""
 _MOST_RANK = 420
+"""A larger lattice takes longer than the few more rows that message passing would need."""
 _FIRST_SECONDS, _GROWTH, _STAGES = 0.02, 1.7, 20
 """The time allowed for the first stage's lattice, its factor from stage to stage, and their number."""
 _CLEARANCE = 1.3
 """Bits a vector beyond `knapsack.slope`. The last Gram-Schmidt lengths then come to about 4, at which Babai's
 method is right two times in three."""
+_SURPLUS = 0.7
+"""Further bits a vector that are fed if the data has them, which spares BKZ."""
 _AMPLE_CLEARANCE = 2.6
-"""The log2 of those lengths past which further reduction gains nothing."""
+"""The log2 of the last Gram-Schmidt lengths past which further reduction gains nothing."""
 _TEMPER = 0.6
 """The weights take the log odds times this, since beliefs err more often towards overconfidence."""
 _SAMPLING, _GUESSING = 0.15, 0.4
@@ -80,32 +85,36 @@ class GuidedLattice:
                 return
             chosen = np.arange(part.k) == choice[:, None]
             taken.append(part.numbers.floats[chosen])
-            left = part.numbers.map(lambda array, kept=~chosen: array[kept].reshape(len(kept), -1, 1))
+            left = part.numbers.map(itemgetter(~chosen)).map(methodcaller("reshape", part.n, -1, 1))
             rest = Problem(design=rest.design, recorded=Recorded(numbers=left), k=part.k - 1)
         values = np.column_stack([*taken, rest.values[:, 0, 0]]) * part.scaling.weights[:, None]
         yield Step(0, Candidate(part.fit.solve(values).T * part.scaling.units))
 
 
-def _volume_needed(rank: Floats | int, block: int) -> Floats | float:
+def _volume_needed(rank: Any, block: int) -> Any:
+    """The log2 of the determinant at which Babai's method works, for one rank or an array of them."""
     return rank * (_CLEARANCE + knapsack.slope(block) * rank)
 
 
 def _forecast(shape: Shape) -> Assessment:
-    """Fitted to runs with d from 100 to 400 and k from 2 to 4, in float64."""
+    """Fitted to runs with d from 100 to 400 and k of 2 and 3, in float64."""
     d, k, n = shape.d, shape.k, shape.n
     supply, slope = (n - d) * max(min(shape.bits, 1e4) - 2, 0), knapsack.slope(_USUAL_BLOCK)
     switches = n * (k - 1)
     largest = min(math.sqrt(supply / slope), _MOST_RANK, switches)
     # The share of the switches that can be left to guesses half the time grows towards the threshold.
     progress = min((n - d) / (beliefs.threshold(d, k) - d), 1.2)
-    guessable = (0.2 + 0.25 * progress) * (2 / k) ** 0.7
+    guessable = (0.21 + 0.21 * progress) * (2 / k) ** 1.5
     odds = (largest / switches - 1 + guessable) / _WIDTH
     rank = round(min(largest, switches * (1 - guessable + _WIDTH)))
     seconds = setup_seconds(d, n, min(shape.bits, _volume_needed(rank, 2) / (n - d))) + 3 * _lattice_seconds(
         max(rank, 1), _USUAL_BLOCK
     )
     memory = 100.0 * switches * (n - d + rank) + n * d * (200 + 0.7 * min(shape.bits, 1e4))
-    return Assessment(seconds, memory, 0.97 / (1 + math.exp(-odds)) if odds > -3 else 0.0)
+    if odds < -3:
+        return Assessment(seconds, memory)
+    alone = reach(shape, beliefs.threshold(d, k), beliefs.threshold_width(d))
+    return Assessment(seconds, memory, 0.97 * (1 - (1 - alone) / (1 + math.exp(odds))))
 
 
 def _one_point(problem: Problem, context: Context) -> Generator[Step, None, Ints | None]:
@@ -135,9 +144,7 @@ def _one_point(problem: Problem, context: Context) -> Generator[Step, None, Ints
 
 
 def _lattice_seconds(rank: int, block: int) -> float:
-    return knapsack.feeding_seconds(rank, float(_volume_needed(rank, block))) + knapsack.bkz_seconds(
-        rank, block
-    )
+    return knapsack.feeding_seconds(rank, _volume_needed(rank, block)) + knapsack.bkz_seconds(rank, block)
 
 
 def _affordable(largest_rank: Callable[[int], int], seconds: float) -> tuple[int, int]:
@@ -208,7 +215,7 @@ class _Switches:
         precision = np.diag(1 / self.chances[free]) + same_row / self.usual_chances[free]
         equations = np.vstack([changes[free], start, changes[rank:]])
         lattice = knapsack.Knapsack(np.linalg.cholesky(precision), equations, math.sqrt(rank + len(start)))
-        yield from map(Step, lattice.feed(floor, float(_volume_needed(rank, 2)) + 0.7 * rank))
+        yield from map(Step, lattice.feed(floor, _volume_needed(rank, 2) + _SURPLUS * rank))
         for block in (size for size in knapsack.BLOCK_SIZES if size <= largest_block):
             if lattice.profile[-10:].mean() < _AMPLE_CLEARANCE:
                 yield from map(Step, lattice.improve(block))

@@ -78,7 +78,8 @@ def _most_ghosts(k: int) -> int:
 
 def _listing(frame: Frame, noise: float, values: Floats) -> Generator[Step, None, Floats | None]:
     """The offsets of every point that fits these values, or None if there are too many."""
-    found, count = [np.empty((frame.d, 0))], 0
+    found: list[Floats] = [np.empty((frame.d, 0))]
+    count = 0
     for work, offsets in consistent_points(frame, noise, values):
         found.append(offsets)
         if (count := count + offsets.shape[1]) > frame.k + _most_ghosts(frame.k):

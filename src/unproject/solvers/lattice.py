@@ -26,8 +26,11 @@ from unproject._rows.frame import Frame, make_frame
 from unproject.solvers.base import Assessment, Step, refusal_of_search
 
 _MOST_SPARE = 80
+"""In a first search. With more, the iterative solvers are quicker."""
 _SAFE = 3.0
 """Log odds of success past which a larger block is not worth its time."""
+_HOPELESS = -5.0
+"""Log odds below which BKZ is not worth its time."""
 _CHEAP_BLOCK = 20
 _GATE = 30
 """Noise levels within which values match. Sums of several vectors carry several values' noise."""
@@ -71,7 +74,8 @@ def _block_for(shape: Shape, spare: int) -> tuple[int, float]:
     """The least block size that is likely to succeed, or else the largest affordable, and its log odds."""
     n, k = shape.d + spare, shape.k
     rank, supply = n * (k - 1), spare * (shape.bits - _ROUNDING_LOSS)
-    for block in (2, *knapsack.BLOCK_SIZES[: -3 if rank < 200 else -5]):
+    affordable = 37 if rank < 200 else 31  # Larger blocks take seconds a tour.
+    for block in (2, *(size for size in knapsack.BLOCK_SIZES if size <= affordable)):
         if (odds := (supply - _bits_needed(n, k, block)) / _width(rank)) > _SAFE:
             break
     return block, odds
@@ -83,7 +87,7 @@ def _forecast(shape: Shape, spare: int) -> Assessment:
     seconds = 1e-3 + knapsack.feeding_seconds(rank, used) + setup_seconds(shape.d, n, used / spare)
     memory = 100.0 * rank * n * k + n * shape.d * (200 + 0.7 * used / spare)
     largest, odds = _block_for(shape, spare)
-    if odds < -5:
+    if odds < _HOPELESS:
         # Repeated or gridded points need far fewer bits, and plain LLL is cheap enough to find out.
         return Assessment(seconds, memory, 2e-3 * (shape.bits > 16))
     seconds += knapsack.bkz_seconds(rank, largest)
@@ -170,14 +174,16 @@ class _Search:
         """
         centre = values.mean(axis=1)
         centred = values - centre[:, None]
-        shadows = np.einsum("vij,ij->vi", vectors, centred) / values.shape[1]
-        shadows = shadows[np.abs(shadows).max(axis=1, initial=0) > self.tolerance][: 3 * values.shape[1]]
-        if not len(shadows):
-            return shadows
+        projections = np.einsum("vij,ij->vi", vectors, centred) / values.shape[1]
+        projections = projections[np.abs(projections).max(axis=1, initial=0) > self.tolerance][
+            : 3 * values.shape[1]
+        ]
+        if not len(projections):
+            return projections
         # A point may be any multiple of a vector, when all the points lie on a line.
-        widest = np.abs(shadows).argmax(axis=1)
-        multiples = np.rint(centred[widest] / shadows[np.arange(len(shadows)), widest, None])
-        trials = (multiples[:, :, None] * shadows[:, None])[multiples != 0]
+        widest = np.abs(projections).argmax(axis=1)
+        multiples = np.rint(centred[widest] / projections[np.arange(len(projections)), widest, None])
+        trials = (multiples[:, :, None] * projections[:, None])[multiples != 0]
         found = np.empty((0, len(values)))
         while len(trials) and len(found) <= 3 * values.shape[1]:
             misses = np.abs(trials[:, :, None] - centred)
@@ -188,7 +194,7 @@ class _Search:
             for point in chosen:
                 if not np.any(np.abs(found - point).max(axis=1) <= self.tolerance):
                     found = np.vstack([found, point])
-            trials = (found[before:, None] + np.vstack([shadows, -shadows])).reshape(-1, len(values))
+            trials = (found[before:, None] + np.vstack([projections, -projections])).reshape(-1, len(values))
         return found + centre
 
     def _complete(self, terms: Objects, values: Floats, known: Floats, pool: Floats) -> Iterator[Step]:

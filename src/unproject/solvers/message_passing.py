@@ -6,7 +6,6 @@ steps are in `unproject._rows.beliefs`.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -15,7 +14,7 @@ from unproject._model.context import Context
 from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem, Shape
 from unproject._rows.alternation import alternate
-from unproject._rows.beliefs import AMPLE, propagate, step_seconds, threshold
+from unproject._rows.beliefs import AMPLE, propagate, step_seconds, threshold, threshold_width
 from unproject._rows.frame import make_frame
 from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
 
@@ -38,7 +37,7 @@ class MessagePassing:
         steps = 6 + 34 * min(needed / n, 1.3) ** 2
         setup = 0 if n > AMPLE * needed else d * d * (7e-8 + 5e-11 * (n + 2 * d))
         seconds = 1e-4 + setup + steps * step_seconds(d, k, n)
-        chance = 0.98 * reach(shape, needed, 0.08 + 0.7 / math.sqrt(d))
+        chance = 0.98 * reach(shape, needed, threshold_width(d))
         # Restarts on the same data mostly stall alike, so near the threshold a success takes many of them.
         seconds /= max(chance, _LEAST_CHANCE) ** 2
         return Assessment(seconds, 8.0 * n * (10 * k + 3 * d) + 32.0 * d * d, chance)
