@@ -28,6 +28,8 @@ _SEARCH_SHARES = (0.05, 1e-9)
 may give up on a large part of the table. The second then still finds the gross values."""
 _REMOTE = 100.0
 """A row this many interquartile ranges out would dominate the coordinates of the search, which omits it."""
+_WIDE = 2.0
+"""A component this much wider than another may have taken in outliers."""
 _QUARTILE_ROWS = 1000
 _MOST_REFITS = 10
 
@@ -69,11 +71,12 @@ def _is_near(table: Table) -> Bools:
 
 
 def looks_clean(data: Contaminated, plain: Candidate, context: Context) -> bool:
-    """A quick check that most tables pass: no row stands out, and none hides by bending a line."""
+    """A quick check that most tables pass: no row stands out, or hides by widening or bending a line."""
     if data.near is not data.table:
         return False
     return plain.optimum.exact or (
-        bool(_classify(data, plain.estimates)[0].all())
+        bool(plain.estimates.sigma.max() < _WIDE * plain.estimates.sigma.min())
+        and bool(_classify(data, plain.estimates)[0].all())
         and not is_soon_beaten(data.sample, plain.optimum.mixture, context)
     )
 

@@ -26,7 +26,8 @@ _WARM_STEPS = 3
 def moment_starts(sample: Sample, k: int, context: Context) -> Floats:
     """The estimate of Yi, Caramanis and Sanghavi, where there are enough slopes to hold k components."""
     slopes = sample.features[int(sample.intercept) :]
-    if len(slopes) >= k - 1 > 0:
+    # With one slope, lines through random pairs of rows do as well.
+    if k > 1 and len(slopes) >= max(k - 1, 2):
         total = Rows((slopes.T, sample.response[:, None]), context).sum
         if (moments := whitened_moments(total, sample.n, k - 1, WEAKEST)) is not None:
             lines = np.zeros((1, k, sample.q))
