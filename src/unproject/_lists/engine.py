@@ -38,7 +38,7 @@ def weigh(problem: Problem, candidate: Candidate, context: Context) -> Evidence:
     pack, k = problem.derived(pack_of), problem.k if problem.k_stated else None
     if isinstance(candidate, Found) and candidate.findings.model.pack is pack:
         return gather(candidate.findings)
-    if is_small(problem.design, problem.counts):
+    if not len(candidate.points) or is_small(problem.design, problem.counts):
         # A full search costs no more than a polish, and gives the same answer whoever proposed the points.
         if not (searched := problem.derived(_searches)):
             searched.append(gather(finish(search(pack, k), context.deadline)))

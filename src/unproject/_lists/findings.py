@@ -147,7 +147,9 @@ class Findings:
         model, pack = self.model, self.model.pack
         points = self.points[is_checked(pack, self.points)]
         few = 2 * points.by_event(points.hits, pack.size) < pack.totals
-        return few | (np.median(model.miss, axis=1) > _MANY_MISSES) | np.isfinite(model.freedom)
+        return (
+            few | (2 * (model.miss > _MANY_MISSES).sum(axis=1) > pack.geometry.n) | np.isfinite(model.freedom)
+        )
 
     @cached_property
     def log_odds(self) -> Floats:

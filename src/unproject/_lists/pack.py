@@ -172,11 +172,11 @@ class Pack:
 
     def by_event(self, amounts: Floats | Bools) -> Floats:
         """The sum over each event's values."""
-        return np.asarray(np.bincount(self.event, amounts, self.size), float)
+        return sums(self.start[:: self.geometry.n], amounts)
 
     def by_cell(self, amounts: Floats | Bools) -> Floats:
         """The sum over each cell's values, shape (events, n)."""
-        return np.asarray(np.bincount(self.cell, amounts, self.counts.size), float).reshape(self.counts.shape)
+        return sums(self.start, amounts).reshape(self.counts.shape)
 
     def nearest(
         self, cells: Ints, targets: Floats, limits: Floats, most: int = 1, usable: Any = None
@@ -210,3 +210,10 @@ class Pack:
         variance = (variance / (self._sound + _BORROWED)[:, :, None]).reshape(-1, r)
         law = SmoothLaw(self.middles.reshape(-1, r), variance, geometry.period, self.counts.ravel())
         return log_densities(self.grid, self._place_start, law, len(self.cell))
+
+
+def sums(starts: Ints, amounts: Floats | Bools) -> Floats:
+    """The sum over each run, where `starts` also holds the end of the last. A run may be empty."""
+    totals, filled = np.zeros(len(starts) - 1), np.flatnonzero(starts[1:] > starts[:-1])
+    totals[filled] = np.add.reduceat(amounts, starts[filled], dtype=float)
+    return totals

@@ -12,6 +12,7 @@ from unproject._lists.choose import Choice
 from unproject._lists.grow import FINEST, MOST_SEED_VIEWS, WIDEST, Effort, grow
 from unproject._lists.model import Model
 from unproject._lists.pack import Pack
+from unproject._lists.rates import known_noise
 from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import Tracks, fit_tracks, is_checked, owners, spare, stack, taken
 from unproject._model.limits import MAX_SEARCH_DIMENSION
@@ -106,12 +107,13 @@ class Listing:
         possible = np.count_nonzero(counts, axis=1) >= geometry.checking - (most > 0)
         possible |= self._rivalled & (most > 0) & counts.any(axis=1)
         self.searching &= possible & ((self.misses < most) | (model.noise > 1.25 * self._level))
+        sparse = geometry.r > 1 and pack.prior.weight == 0 and known_noise(pack) is not None
         cheap = fixed_points(model, counts) <= _CHEAP_TRACKS
         self.misses = np.where(
             self.searching, np.where(cheap, most, np.minimum(self.misses + 1, most)), self.misses
         )
-        # A batch has shown the rates, so its events need no further look at them.
-        self.last = self.searching & (self.misses == most) & pack.prior.settled
+        # The rates need no further look if a batch has shown them, or if images are too sparse to feel them.
+        self.last = self.searching & (self.misses == most) & (pack.prior.settled | (cheap & sparse))
         self.unlisted = possible & ~self.thorough
 
 

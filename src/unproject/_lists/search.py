@@ -142,7 +142,8 @@ class _Search:
             exchanging = hopeful | closing | (pack.geometry.r == 1 or not pack.geometry.few_views)
             yield from choice.improve(self.open & exchanging, closing | hopeful)
             points = self.pool[choice.chosen]
-            doubled = self._find_duplicates(points, ~closing)
+            doubled = self._find_duplicates(points, self.open & (~closing | rounds.searching))
+            closing &= ~doubled
             if hopeful.any():
                 closing |= self._as_expected(points, hopeful & ~doubled)
             if closing.any():
@@ -198,8 +199,7 @@ class _Search:
     def _find_duplicates(self, points: Tracks, events: Bools) -> Bools:
         """Set second detections aside, and return the events with new ones."""
         pack, model, usable = self.pack, self.model, self.findings.usable
-        points = points[events[points.event]] if not events.all() else points
-        if not len(points):
+        if not events.any() or not len(points):
             return np.zeros(pack.size, bool)
         duplicates = find_duplicates(model, points, usable, self.k)
         duplicates = duplicates[events[pack.event[duplicates]]]

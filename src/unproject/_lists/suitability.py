@@ -16,6 +16,7 @@ _CLEAN = 1e-6
 """Noise below this share of the spread leaves too few ghosts to matter."""
 _APART = 0.05
 """Points times noise, over the spread, below which a view's values seldom run together."""
+_BRIEF_VALUES = 50_000
 _SMALL_COMBINATIONS, _SMALL_VALUES = 5_000, 2_000
 
 
@@ -50,6 +51,16 @@ def _has_usual_length(problem: Problem) -> bool:
     """Whether so many rows hold one value a point that the solvers for complete rows can use them."""
     k = problem.k if problem.k_stated else int(np.bincount(problem.counts).argmax())
     return bool(k and np.count_nonzero(problem.counts == k) > max(problem.design.d, problem.design.n / 4))
+
+
+def needs_no_plan(problem: Problem) -> bool:
+    """Whether the search is soon done, and either is small or has no other solver beside it."""
+    alone = (
+        problem.design.r > 1
+        and problem.design.d < 2 * problem.design.r
+        and problem.values.size <= _BRIEF_VALUES
+    )
+    return alone or bool(is_small(problem.design, problem.counts))
 
 
 def is_small(design: Design, counts: Ints) -> Bools:

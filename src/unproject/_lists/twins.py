@@ -27,7 +27,7 @@ _TIES, _MOST_RIVALS, _NODES = 8, 2000, 200
 def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tuple[Bools, dict[int, Floats]]:
     """Which rows of the pool are chosen points that a twin lacks, and one twin for each event with any."""
     pack, geometry, twinned = model.pack, model.pack.geometry, np.zeros(len(pool), bool)
-    if geometry.n < geometry.fixing + 2:
+    if geometry.n < geometry.fixing + 2 or np.count_nonzero(~chosen & (pool.hits > geometry.fixing)) < 2:
         return twinned, {}
     points, counts = pool[chosen], np.maximum(pool.by_event(chosen, pack.size), 1)
     passing = np.log(np.minimum(2 * model.noise / pack.spread, 1))

@@ -50,10 +50,16 @@ def add_unchecked(findings: Findings) -> Generator[float, None, None]:
     if not len(pool := pool[~is_checked(pack, pool)]):
         return
     counts = checked = count(pack, points, np.ones(len(points)), layout.values)
-    steps = 0 if pack.prior.settled and geometry.r > 1 else _RATE_STEPS[geometry.r > 1]
+    # Checked tracks that miss a view have shown the rate of misses, if there can be any.
+    guess = geometry.n == geometry.checking
+    steps = _RATE_STEPS[geometry.r > 1] * (geometry.r == 1 or (guess and not pack.prior.settled))
     for step in range(steps + 1):
-        model, settled = with_rates(model, layout, counts, findings.k, guess=not step, unchecked=True)
+        model, settled = with_rates(
+            model, layout, counts, findings.k, guess=guess and not step, unchecked=True
+        )
         choice = Choice(model, pool, wanted=wanted)
+        if step == steps:
+            break
         further = count(pack, pool, choice.chances, checked.strays)
         counts = checked._replace(
             hits=checked.hits + further.hits,

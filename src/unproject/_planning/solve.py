@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unproject._lists.suitability import is_small
+from unproject._lists.suitability import needs_no_plan
 from unproject._model.context import CLOCK, Context, TimeUpError
 from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem
@@ -80,11 +80,7 @@ def _run(problem: Problem, context: Context, method: str, effort: Callable[[Sche
 
 def _search_at_once(problem: Problem, context: Context, method: str) -> Result | None:
     """The answer of a search so small that a plan would take longer, if it leaves nothing to try."""
-    if (
-        method not in ("auto", "search")
-        or context.start is not None
-        or not is_small(problem.design, problem.counts)
-    ):
+    if method not in ("auto", "search") or context.start is not None or not needs_no_plan(problem):
         return None
     if with_evident_k(problem) is not problem or not suits_lists(problem):
         return None

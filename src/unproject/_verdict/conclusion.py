@@ -144,7 +144,7 @@ def decide(
 
     kept = (probability > 0.5) | ~estimated[event] | ambiguous[event]
     order = np.flatnonzero(kept)
-    order = order[np.lexsort((*evidence.points[order].T[::-1], event[order]))]
+    order = order[_by_event_and_place(event[order], evidence.points[order])]
     precise = evidence.precise_points
     return Verdicts(
         starts=np.searchsorted(event[order], np.arange(events + 1)),
@@ -166,9 +166,20 @@ def decide(
     )
 
 
+def _by_event_and_place(event: Ints, points: Floats) -> Ints:
+    """The lexicographic order within each event. The first coordinate nearly always settles it."""
+    order = np.argsort(points[:, 0])
+    if (np.diff(points[order, 0]) == 0).any():
+        order = lexicographic_order(points)
+    return order[np.argsort(event[order].astype(np.min_scalar_type(event.max(initial=0))), kind="stable")]
+
+
 def _spread(values: Floats) -> Floats:
     """Roughly the standard deviation of a view's values in each event, or their size if they are single."""
-    sample = np.asarray(values[:, :: -(-values.shape[1] // _SAMPLE)]).transpose(2, 0, 1, 3)
+    sample = np.asarray(values[:, :: -(-values.shape[1] // _SAMPLE)])[
+        :, :, :: -(-values.shape[2] // _SAMPLE) or 1
+    ].transpose(2, 0, 1, 3)
+    sample = np.ascontiguousarray(sample)
     high, low = (np.fmax.reduce(sign * sample, initial=np.nan) for sign in (1, -1))
     extent, size = (np.fmax.reduce(each.reshape(len(values), -1), axis=1) for each in (high + low, abs(high)))
     return np.where(extent > 0, extent / 12**0.5, size)

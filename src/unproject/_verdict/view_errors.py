@@ -18,7 +18,7 @@ from unproject._model.evidence import Evidence
 from unproject._model.types import Floats, Ints
 from unproject._numerics.scaling import scale_design
 
-_MOST_VIEWS, _MOST_POINTS, _MOST_DIMENSIONS = 256, 256, 8
+_MOST_VIEWS, _MOST_POINTS, _MOST_DIMENSIONS = 256, 100, 8
 """A pattern shows as well in this many views and points. In more dimensions only offsets are looked for."""
 _FALSE_ALARM = 1e-4
 _TOLERATED = np.array([0.02, 0.005])
