@@ -117,9 +117,7 @@ def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Floats | None, contex
     """The best few distinct optima of all the rounds."""
     work = sample.n * k * (1 + (sample.q / _COSTLY_FEATURES) ** 2)
     count = int(np.clip(_ROUND_WORK / work, _LEAST_STARTS, _MOST_STARTS))
-    # Groups leave few optima, so fewer starts will agree on the best.
-    first = _OPENING_STARTS if sample.sampling.sizes is None else _FINALISTS - 1
-    opening = np.concatenate([seeds, starts.fresh_starts(sample, k, first, context.rng)])
+    opening = np.concatenate([seeds, starts.fresh_starts(sample, k, _OPENING_STARTS, context.rng)])
     found = sorted(_race(sample, opening, context), key=_score, reverse=True)
     fresh_scores = [optimum.score for optimum in found]
     if len(found) > 1 and found[1].score > found[0].score - _SAME and _is_clear(sample, found[0].mixture):
