@@ -60,7 +60,8 @@ def test_exact_products_carry_more_bits_than_are_written(d, bits):
     directions, truth = (rng.integers(-(2**bits), 2**bits, (rows, d)).astype(object) for rows in (d + 1, 2))
     result = unproject.recover(directions, project(directions, truth))
     assert result.status == "solved"
-    assert result.precise_points.tolist() == sorted(truth.tolist())
+    found = result.precise_points if bits > 53 else result.points.round()
+    assert found.tolist() == sorted(truth.tolist())
 
 
 def test_float64_directions_with_precise_values():

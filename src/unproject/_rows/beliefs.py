@@ -7,8 +7,8 @@ row's permutations. Each row keeps its own variance, which matters near the thre
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import count, permutations
+from collections.abc import Generator, Iterator
+from itertools import count, islice, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +18,12 @@ from unproject._model.context import Context
 from unproject._model.problem import Problem
 from unproject._model.types import Floats
 from unproject._numerics.blas import afford
+from unproject._rows.alternation import alternate
 from unproject._rows.frame import make_frame
 from unproject._rows.permutations import posterior
 
 _DAMPING = 0.6
-_PATIENCE = 35
+_PATIENCE, _MOST_STEPS = 35, 200
 _OVERCONFIDENCE = 0.87
 """After `_PATIENCE` steps, variances shrink by this factor. That shakes most stalled runs loose; it was
 measured to work from 0.8 to 0.92."""
@@ -31,6 +32,8 @@ _LABELLED = 0.04
 """The share of doubt left by a row's own values below which sorting and refitting can finish."""
 _DIAGONALISING = 12
 """The time that the spectrum takes, in operations of a matrix product for each of d³."""
+_STALLED = 1e-6
+"""Of the spread: a residual that rounding cannot explain."""
 AMPLE = 1.6
 """Times the threshold from which the prior adds too little to pay for an SVD."""
 
@@ -98,6 +101,22 @@ def propagate(problem: Problem, context: Context) -> Iterator[Beliefs]:
         change = fitted - before
         still = np.vdot(change, change) < _SETTLED**2 * np.vdot(fitted, fitted)
         yield Beliefs(fitted, field, bool(left < _LABELLED or still))
+
+
+def converge(problem: Problem, context: Context) -> Generator[float, None, Floats | None]:
+    """The points at the end of one run, or None if it has plainly stalled. Yields modelled seconds."""
+    frame = problem.derived(make_frame)
+    for beliefs in islice(propagate(problem, context), _MOST_STEPS):
+        yield step_seconds(frame.d, frame.k, frame.n)
+        if beliefs.settled:
+            break
+    fitted = beliefs.fitted * frame.spread
+    if frame.clean and frame.noise_dof and frame.n < AMPLE * threshold(frame.d, frame.k):
+        # The row means show exact data, so a stalled run is plain to see. A verdict costs several runs.
+        fitted, level = alternate(frame.fit, frame.values, fitted, context.deadline)
+        if level > _STALLED * frame.spread:
+            return None
+    return frame.points(frame.fit.solve(fitted))
 
 
 def label_probabilities(field: Floats, values: Floats) -> Floats:

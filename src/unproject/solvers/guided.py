@@ -77,6 +77,8 @@ class GuidedLattice:
         return forecast if shape.d >= _LEAST_DIMENSION else replace(forecast, chance=0.0)
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
+        if (points := (yield from as_steps(beliefs.converge(problem, context)))) is not None:
+            yield Step(0, Candidate(points))
         frame = problem.derived(make_frame)
         rest, taken = problem.select(frame.distinct), []
         while rest.derived(make_frame).k > 1:
@@ -107,9 +109,9 @@ def _forecast(shape: Shape) -> Assessment:
     guessable = (0.21 + 0.21 * progress) * (2 / k) ** 1.5
     odds = (largest / switches - 1 + guessable) / _WIDTH
     rank = round(min(largest, switches * (1 - guessable + _WIDTH)))
-    seconds = setup_seconds(d, n, min(shape.bits, _volume_needed(rank, 2) / (n - d))) + 3 * _lattice_seconds(
-        max(rank, 1), _USUAL_BLOCK
-    )
+    block = next((size for size in (2, 10, 20) if knapsack.slope(size) * rank**2 <= supply), _USUAL_BLOCK)
+    bits = min(shape.bits, _volume_needed(rank, 2) / (n - d))
+    seconds = setup_seconds(d, n, bits) + 3 * _lattice_seconds(max(rank, 1), block)
     memory = 100.0 * switches * (n - d + rank) + n * d * (200 + 0.7 * min(shape.bits, 1e4))
     if odds < -3:
         return Assessment(seconds, memory)

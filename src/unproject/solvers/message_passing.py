@@ -8,26 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from unproject._model.context import Context
 from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem, Shape
-from unproject._rows.alternation import alternate
-from unproject._rows.beliefs import AMPLE, propagate, step_seconds, threshold, threshold_width
-from unproject._rows.frame import make_frame
-from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
+from unproject._rows.beliefs import AMPLE, converge, step_seconds, threshold, threshold_width
+from unproject.solvers.base import Assessment, Step, as_steps, reach, refusal_of_search
 
 _LEAST_CHANCE = 0.15
 """Below this, a lower chance makes the forecast no longer."""
-_STALLED = 1e-6
-"""Of the spread: a residual that rounding cannot explain."""
 
 
 @dataclass(frozen=True)
 class MessagePassing:
     restarts: bool = True
-    steps: int = 200
 
     def assess(self, shape: Shape) -> Assessment:
         if refusal := refusal_of_search(shape):
@@ -43,16 +37,5 @@ class MessagePassing:
         return Assessment(seconds, 8.0 * n * (10 * k + 3 * d) + 32.0 * d * d, chance)
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
-        frame = problem.derived(make_frame)
-        cost = step_seconds(frame.d, frame.k, frame.n)
-        for beliefs in islice(propagate(problem, context), self.steps):
-            yield Step(cost)
-            if beliefs.settled:
-                break
-        fitted = beliefs.fitted * frame.spread
-        if frame.clean and frame.noise_dof and frame.n < AMPLE * threshold(frame.d, frame.k):
-            # The row means show exact data, so a stalled run is plain to see. A verdict costs several runs.
-            fitted, level = alternate(frame.fit, frame.values, fitted, context.deadline)
-            if level > _STALLED * frame.spread:
-                return
-        yield Step(0, Candidate(frame.points(frame.fit.solve(fitted))))
+        if (points := (yield from as_steps(converge(problem, context)))) is not None:
+            yield Step(0, Candidate(points))
