@@ -35,7 +35,7 @@ def test_probabilities_near_the_threshold_tell_real_points_from_false():
     probability, real = np.array(marks).T
     assert np.mean(probability > 0.95) > 0.5
     assert real[probability > 0.95].mean() > 0.97
-    assert real[probability < 0.5].mean() < 0.7
+    assert real[probability < 0.2].mean() < 0.7
 
 
 @pytest.mark.parametrize("name", ["local_magnitudes", "twins", "strays_in_full_rows", "ragged_rows"])

@@ -31,7 +31,7 @@ def what_next(shape: Shape, timed_out: bool) -> str:
         if bits is not None:
             digits = math.ceil((bits - shape.bits) * math.log10(2))
             remedies.append(f"about {digits} more digit{'s' * (digits > 1)} in each value")
-    return f"It needs {', or '.join(remedies) or 'more measurements and less noise'}."
+    return f"It needs {', or '.join(remedies)}." if remedies else "There are too many points for any solver."
 
 
 def solver_for(shape: Shape, time_limit: float = _DEFAULT_LIMIT) -> Planned | None:

@@ -53,10 +53,7 @@ class Posterior:
     def doubtful(self) -> bool:
         """Whether the best reading is off the plain model, and has yet to see a real search."""
         return (
-            self.best.level.excess
-            or self.best.seen is not None
-            or self.appraisal.seamed
-            or self.appraisal.unfound.max() > 1 - SOLVED
+            self.best.level.excess or self.best.seen is not None or self.appraisal.unfound.max() > 1 - SOLVED
         )
 
 
@@ -285,7 +282,7 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
     liftable = unsearched * (appraisal.suspect + appraisal.unfound.sum()) > (1 - SOLVED) / _ENOUGH_STARTS
     needed = _ENOUGH_STARTS * (2 if liftable else found.doubtful or not (best.clean or len(against) == 1))
     # A reading that is both off the model and in doubt is likelier a trap that many starts fall into.
-    credible = log_odds > 0 and not (found.doubtful and (appraisal.chance < 0 or appraisal.seamed))
+    credible = log_odds > 0 and not (found.doubtful and appraisal.chance < 0)
     return Evidence(
         event=np.zeros(len(against), np.intp),
         points=appraisal.points,
@@ -303,9 +300,7 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
         lacking=np.array([lacking]),
         exhausted=np.array([len(found.origins) >= needed and credible and not veto]),
         # Among chance fits there are always rivals, and they show no ambiguity.
-        alternatives={0: alternatives}
-        if alternatives and appraisal.chance > 0 and not appraisal.seamed
-        else {},
+        alternatives={0: alternatives} if alternatives and appraisal.chance > 0 else {},
         veto={0: veto} if veto else {},
         centred=True,
         state=found,

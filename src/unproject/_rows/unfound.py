@@ -74,8 +74,6 @@ class Appraisal:
     chance: float = -math.inf
     """The log odds against all the readings that fit by chance, as expected before any search."""
     roughness: float = 0.0
-    seamed: bool = False
-    """Whether the misfit or the misses lie together, as they do at the ends of a wrong stretch."""
     suspect: float = 0.0
     """The odds that a better reading exists, because the whole fits worse than it should."""
     swaps: list[tuple[float, Floats]] = field(default_factory=list)
@@ -128,8 +126,11 @@ def appraise(reading: Reading, candidate: Candidate) -> Appraisal:
         found.rows = frame.distinct if reading.clean else unrepeated_rows(frame.directions, blur)
         if len(found.rows) <= frame.fit.rank:  # Any point's values could pair with any other's.
             found.unchecked[:] = math.expm1(min((len(found.rows) - 1) * math.log(k), DECISIVE))
-    found.seamed = k > 1 and (reading.unchecked.max() >= 1 or rivals.lies_along_a_seam(reading))
-    found.unchecked = np.maximum(found.unchecked, found.seamed)
+    if k > 1 and (reading.unchecked.max() >= 1 or rivals.lies_along_a_seam(reading)):
+        found.veto = (
+            "The misfit lies in rows that see the same coordinates, as at the ends of a stretch that is "
+            "labelled wrongly. Check those rows, or add directions that span more coordinates."
+        )
     _refit_exactly(found, reading)
     listed = _list(found, reading, candidate)
     found.chance = math.inf if listed else reading.odds(found.rows)
