@@ -39,7 +39,7 @@ def test_combining_rows_is_the_integer_product(count, inner, seed):
     assert np.array_equal(combine(change, rows), change @ rows)
 
 
-@pytest.mark.parametrize("limits", [{"_FLOAT_RANGE": 0}, {"_LEAST_STEP": 42}])
+@pytest.mark.parametrize("limits", [{"_FLOAT_RANGE": 0}, {"_TALLEST": 7}])
 def test_the_measures_for_large_ranks_also_solve_small_ones(limits, monkeypatch):
     for name, value in {"_WINDOW": 50, **limits}.items():
         monkeypatch.setattr(knapsack, name, value)

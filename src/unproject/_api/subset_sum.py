@@ -44,7 +44,7 @@ def subset_sum(weights: Any, target: Any, *, time_limit: float | None = 60) -> B
     Raises
     ------
     InputError
-        If the shapes are wrong, or there are 800 weights or more.
+        If the shapes are wrong, or there are 650 weights or more.
     RecoveryError
         If no subset is found in time, or none can be told from chance.
 

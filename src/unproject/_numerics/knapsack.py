@@ -22,7 +22,7 @@ from unproject._model.types import Floats, Ints, Objects
 from unproject._numerics.orthogonal import combine, coordinates, precise_coordinates, seysen
 from unproject._numerics.reduction import bkz, lll, nearest_plane
 
-MOST_RANK = 800
+MOST_RANK = 650
 """Past this, the entries of a reduced basis outgrow 64-bit integers."""
 BLOCK_SIZES = (10, 16, 20, 24, 28, 31, 34, 37, 40, 43, 46)
 _GUARD = 4
@@ -32,14 +32,15 @@ _WINDOW = 160
 _LOOSE, _FIRM, _TIGHT = 0.6, 0.95, 0.99
 """Lovász's constant: for early rounds; for later ones, and all at a large rank, where a steep basis costs
 accuracy; and for the last bits, which nothing can make up for."""
-_FLOAT_RANGE = 37
+_FLOAT_RANGE = 33
 """Bits between the largest entry and the least Gram-Schmidt length that a float64 factorisation can span."""
-_PRECISE_RANK = 520
+_PRECISE_RANK = 500
 """From about here, most passes need pairs of floats."""
 _FLUX = 12
 """Bits of volume that one pass carries across the edge of a window without steepening the basis much."""
-_LEAST_STEP = 6
-"""With room for fewer bits than this, the basis is flattened by BKZ before it is fed."""
+_TALLEST = 40
+"""Feeding stops at this log2 of a Gram-Schmidt length. Entries are a dozen bits longer, and a pass may need
+ten more of int64's for a moment."""
 _MOST_PASSES = 100
 _MOST_TOURS = 8
 _FLATTER = 2e-4
@@ -123,8 +124,6 @@ class Knapsack:
         """Feed bits and reduce, until `shift` comes down to `floor` or `profile` sums to `volume`."""
         wanted = min(bits_needed(self.rank, 0, self.length), volume)
         while self.can_feed(floor) and (room := min(volume - self.profile.sum(), 1e9)) > 0:
-            for block in BLOCK_SIZES[:4]:
-                yield from self._pass(_TIGHT, block) if self._headroom() < _LEAST_STEP else ()
             left = min(self.shift - floor, math.ceil(room / self.m))
             missing = min(wanted - self.profile.sum(), left * self.m)
             step = min(max(3 * self._step // self.m, 1), self._step, left, self._headroom())
@@ -142,6 +141,7 @@ class Knapsack:
 
     def improve(self, block: int) -> Iterator[float]:
         """BKZ tours for as long as they flatten the basis."""
+        self._early = False
         for _ in range(_MOST_TOURS if block <= self.rank + 9 and not self._exhausted() else 0):
             before = self._potential()
             for _ in range(1 + self._windowed):
@@ -150,7 +150,8 @@ class Knapsack:
                 return
 
     def can_feed(self, floor: int) -> bool:
-        return self.shift > floor and not self._exhausted()
+        full = self._windowed and self.profile.max() > _TALLEST
+        return self.shift > floor and not full and not self._exhausted()
 
     def solutions(self, floor: int, most: int) -> Floats:
         """Basis vectors, shortest first, that also satisfy the equations' next bits down to the floor."""

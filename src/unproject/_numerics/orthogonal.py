@@ -19,7 +19,7 @@ from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import inlined, kernel, summing_kernel
 
 _PANEL = 64
-"""Vectors orthogonalised together: at rank 800 they still fit in a core's cache."""
+"""Vectors orthogonalised together: at any rank in reach they still fit in a core's cache."""
 _LEAF = 40
 """Blocks this small are size-reduced, which costs them two bits of conditioning."""
 
