@@ -187,6 +187,16 @@ class Pursuit:
         tangled = (self._is_crowded(model) | (left & self._may_cross(model))) & (self._idle < 2)
         if len(tied := points[tangled[points.event]]):
             others.append(assign(model, tied.event, anneal(model, tied.event, tied.points, usable), usable))
+        # Among tied values a strong rival may clash with a point only because both took the nearest.
+        typical = pool.by_event(choice.scores * choice.chosen, pack.size) / np.maximum(
+            points.by_event(None, pack.size), 1
+        )
+        if len(
+            strong := pool[
+                ~choice.chosen & (left & (typical > 0))[pool.event] & (choice.scores > typical[pool.event])
+            ]
+        ):
+            others.append(_without_odd_values_of(pack, strong, points))
         weak = choice.best_further(_WEAK_TRIED * (self._is_crowded(model) & left), _LEAST_SCORE)
         if weak.any():
             widened = pool[(weak | choice.chosen) & (pool.by_event(weak, pack.size) > 0)[pool.event]]

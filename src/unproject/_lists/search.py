@@ -167,11 +167,20 @@ class _Search:
             yield from add_unchecked(self.findings)
         return self.findings
 
+    def _are_usable(self, tracks: Tracks) -> Bools:
+        """Which tracks hold no second detection."""
+        usable = self.findings.usable
+        if usable.all():
+            return np.ones(len(tracks), bool)
+        return np.asarray(np.append(usable, np.ones(-HIDDEN, bool))[tracks.picks].all(axis=1))
+
     def _add(self, tracks: Tracks) -> None:
         if not len(self.pool) and self.pack.geometry.few_views and not self.rounds.misses.any():  # type: ignore[union-attr]
             self.pool = tracks  # Seeds of one view find no track twice.
         else:
-            self.pool, rows = unite(self.pool, tracks[is_checked(self.pack, tracks)])
+            self.pool, rows = unite(
+                self.pool, tracks[is_checked(self.pack, tracks) & self._are_usable(tracks)]
+            )
             self.held = rows[self.held]
 
     def _may_be_settled(self) -> Bools:
@@ -209,9 +218,7 @@ class _Search:
     def _learn(self, choice: Choice, turn: int) -> Bools:
         """Refit the points, update the model, and plan the next round. Returns the events with new tracks."""
         pack, pool, usable, listing = self.pack, self.pool, self.findings.usable, self.pack.geometry.few_views
-        live = self.open[pool.event]
-        if not usable.all():
-            live &= np.append(usable, np.ones(-HIDDEN, bool))[pool.picks].all(axis=1)
+        live = self.open[pool.event] & self._are_usable(pool)
         choice.chosen &= live
         points, others = self.rounds.refit(self.model, choice, usable)
         points, *others = (each if listing else each[is_checked(pack, each)] for each in (points, *others))

@@ -168,7 +168,7 @@ def decide(
 
 def _by_event_and_place(event: Ints, points: Floats) -> Ints:
     """The lexicographic order within each event. The first coordinate nearly always settles it."""
-    order = np.argsort(points[:, 0])
+    order: Ints = np.argsort(points[:, 0])
     if (np.diff(points[order, 0]) == 0).any():
         order = lexicographic_order(points)
     return order[np.argsort(event[order].astype(np.min_scalar_type(event.max(initial=0))), kind="stable")]
