@@ -161,6 +161,10 @@ class Findings:
         stated = pack.stated is not None or pack.prior.noise is not None
         level = stated * math.log(MISSTATED) - cost_of_level(np.where(known, 1, model.freedom))
         sharp = np.minimum(np.log(pack.spread / model.noise), _KNOWN_INSTRUMENT)
+        # An instrument is expected to record points, but not to bury them under strays.
+        sharp *= np.minimum(
+            2 * self.points.by_event(self.points.hits, pack.size) / np.maximum(pack.totals, 1), 1
+        )
         prior = np.where(known, sharp + _PROVEN_BATCH * (pack.prior.weight > 0), level)
         return np.where(
             self.points.by_event(None, pack.size) > 0,

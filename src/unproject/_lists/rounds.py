@@ -28,6 +28,8 @@ _LEAST_SCORE = -30.0
 _WEAK_TRIED = 8
 """Weak tracks that each round lets compete for values with the points of a crowded event."""
 _USUAL_MISS, _LENIENT_MISS = 0.06, 0.35
+_TIED = 4.0
+"""Noise levels."""
 _MISS_NATS = 5.0
 """About what a miss costs against a typical hit."""
 
@@ -196,7 +198,7 @@ class Pursuit:
                 ~choice.chosen & (left & (typical > 0))[pool.event] & (choice.scores > typical[pool.event])
             ]
         ):
-            others.append(_without_odd_values_of(pack, strong, points))
+            others.append(_with_a_tied_value(model, strong))
         weak = choice.best_further(_WEAK_TRIED * (self._is_crowded(model) & left), _LEAST_SCORE)
         if weak.any():
             widened = pool[(weak | choice.chosen) & (pool.by_event(weak, pack.size) > 0)[pool.event]]
@@ -224,9 +226,12 @@ class Pursuit:
             self._width[self._widening] = np.minimum(8 * self._width[self._widening], WIDEST)
         patience = np.where(self._is_crowded(model), 4, 1 + (self._may_cross(model) | ~self.thorough))
         self.searching &= possible & ((self._idle < patience) | self._widening)
+        # Strays would leave some views empty. If far fewer are, the search has overlooked something.
+        empty, by_chance = geometry.n - views, geometry.n * np.exp(-pack.by_event(free) / geometry.n)
+        self.thorough &= empty >= by_chance - 3 * np.sqrt(by_chance)
         # Where the search could not rule it out, a point is suggested by a value left in nearly every view.
         expected = model.miss.sum(axis=1)
-        self.unlisted = ~self.thorough & (geometry.n - views <= expected + 4 * np.sqrt(expected) + 1)
+        self.unlisted = ~self.thorough & (empty <= expected + 4 * np.sqrt(expected) + 1)
 
     def _may_cross(self, model: Model) -> Bools:
         """Whether a track could follow one point in some views and another in the rest."""
@@ -251,6 +256,16 @@ def _without_odd_values_of(pack: Pack, tracks: Tracks, held: Tracks) -> Tracks:
     odd, picks = shared[pair] <= pack.geometry.n // 6, tracks.picks.copy()
     picks[rows[odd], views[odd]] = -1
     return fit_tracks(pack, tracks.event, picks, tracks.points)
+
+
+def _with_a_tied_value(model: Model, tracks: Tracks) -> Tracks:
+    """Variants of tracks that take, in one view, a neighbouring value which noise cannot tell from theirs."""
+    other, distance = model.pack.neighbours
+    tied = (tracks.picks >= 0) & (distance[tracks.picks] < _TIED * model.noise[tracks.event, None])
+    rows, views = np.nonzero(tied)
+    picks = tracks.picks[rows]
+    picks[np.arange(len(rows)), views] = other[tracks.picks[tied]]
+    return fit_tracks(model.pack, tracks.event[rows], picks, tracks.points[rows])
 
 
 def _fit_poorly(model: Model, points: Tracks) -> Bools:

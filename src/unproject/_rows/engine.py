@@ -202,8 +202,8 @@ def _weight(found: Posterior, rival: Reading) -> float:
 
     A far rival where chance promised none is probably a twin, by some symmetry of the points. Twins have the
     same projections, so a lead says only which of them fits the noise better. Its variance is at most the
-    squared distance between their fitted rows, and twice the freedom that they do not share. That is doubled
-    again, as the best reading is the one whose noise came out low.
+    squared distance between their fitted rows, and twice the freedom that they do not share. That is taken
+    four times over, as the best reading is the one whose noise came out low.
     """
     best, appraisal = found.best, found.appraisal
     lead, fit = _lead(best, rival), best.frame.fit
@@ -212,7 +212,7 @@ def _weight(found: Posterior, rival: Reading) -> float:
         apart = np.sum((np.sort(best.fit.predicted) - np.sort(rival.fit.predicted)) ** 2)
         variance = min(apart / best.level.noise**2, 2 * moved * min(fit.rank, fit.spare)) + 1e-9
         chance = math.exp(min(-appraisal.chance, DECISIVE)) + appraisal.unfound.sum()
-        lead = min(lead, float(lead**2 / (4 * variance) + math.log1p(chance / _TWINS)))
+        lead = min(lead, float(lead**2 / (8 * variance) + math.log1p(chance / _TWINS)))
     return math.exp(min(-lead, DECISIVE))
 
 
