@@ -47,6 +47,16 @@ def test_tables_and_models_are_read_alike(tmp_path):
         )
 
 
+def test_columns_of_other_names_are_read_when_named(run):
+    write()
+    assert run(LINE).status == 0
+    expected = Path("out.xf").read_text()
+    np.savetxt("picks.txt", PICKS[:, [2, 0, 1]], "%d;%.2f;%.2f", header="frame;col;row", comments="")
+    assert "--columns" in run(LINE).err
+    assert run(f"{LINE} --columns col row frame").status == 0
+    assert Path("out.xf").read_text() == expected
+
+
 def test_an_image_without_beads_is_named(run):
     write(PICKS[PICKS[:, 2] != 9])
     done = run(LINE)

@@ -134,7 +134,7 @@ def find_duplicates(model: Model, points: Tracks, usable: Bools, k: int | None) 
     ]
     rate, side = np.clip(rate, 1e-9, 0.99), np.maximum(side, 2 * _FINEST_REPEAT * pack.radius)
     as_point = (
-        np.log(model.count * side**geometry.d)[event]
+        (np.log(model.count) + geometry.d * np.log(side))[event]
         + model.terms(copies)[PRIOR]
         + misses * np.log(_USUAL_MISS)
     )

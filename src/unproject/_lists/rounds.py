@@ -28,6 +28,7 @@ _LEAST_SCORE = -30.0
 _WEAK_TRIED = 8
 """Weak tracks that each round lets compete for values with the points of a crowded event."""
 _USUAL_MISS, _LENIENT_MISS = 0.06, 0.35
+_RIVALS_VARIED = 16
 _TIED = 4.0
 """Noise levels."""
 _MISS_NATS = 5.0
@@ -189,16 +190,8 @@ class Pursuit:
         tangled = (self._is_crowded(model) | (left & self._may_cross(model))) & (self._idle < 2)
         if len(tied := points[tangled[points.event]]):
             others.append(assign(model, tied.event, anneal(model, tied.event, tied.points, usable), usable))
-        # Among tied values a strong rival may clash with a point only because both took the nearest.
-        typical = pool.by_event(choice.scores * choice.chosen, pack.size) / np.maximum(
-            points.by_event(None, pack.size), 1
-        )
-        if len(
-            strong := pool[
-                ~choice.chosen & (left & (typical > 0))[pool.event] & (choice.scores > typical[pool.event])
-            ]
-        ):
-            others.append(_with_a_tied_value(model, strong))
+        if left.any() and len(rivals := _strong_rivals(pack, choice, points, left)):
+            others.append(_with_a_tied_value(model, rivals))
         weak = choice.best_further(_WEAK_TRIED * (self._is_crowded(model) & left), _LEAST_SCORE)
         if weak.any():
             widened = pool[(weak | choice.chosen) & (pool.by_event(weak, pack.size) > 0)[pool.event]]
@@ -258,8 +251,33 @@ def _without_odd_values_of(pack: Pack, tracks: Tracks, held: Tracks) -> Tracks:
     return fit_tracks(pack, tracks.event, picks, tracks.points)
 
 
+def _strong_rivals(pack: Pack, choice: Choice, points: Tracks, events: Bools) -> Tracks:
+    """The best few tracks that outscore the average point without being a variant of any."""
+    pool, scores = choice.pool, choice.scores
+    typical = pool.by_event(scores * choice.chosen, pack.size) / np.maximum(
+        points.by_event(None, pack.size), 1
+    )
+    rows = np.flatnonzero(
+        ~choice.chosen & (events & (typical > 0))[pool.event] & (scores > typical[pool.event])
+    )
+    rows = rows[~are_variants(pack, pool[rows], points, 0.5)]
+    rows = rows[np.lexsort((-scores[rows], pool.event[rows]))]
+    event = pool.event[rows]
+    return pool[rows[np.arange(len(rows)) - np.searchsorted(event, event) < _RIVALS_VARIED]]
+
+
+def are_variants(pack: Pack, tracks: Tracks, points: Tracks, share: float) -> Bools:
+    """Which tracks have at least this share of their values, half or more, in common with one point."""
+    owner = owners(pack, points)[tracks.picks]
+    usual = np.sort(owner, axis=1)[np.arange(len(tracks)), -1 - tracks.hits // 2]
+    return np.asarray((usual >= 0) & ((owner == usual[:, None]).sum(axis=1) >= share * tracks.hits))
+
+
 def _with_a_tied_value(model: Model, tracks: Tracks) -> Tracks:
-    """Variants of tracks that take, in one view, a neighbouring value which noise cannot tell from theirs."""
+    """Variants of tracks that take, in one view, a neighbouring value which noise cannot tell from theirs.
+
+    Without them, tracks clash only because each took the nearest of two tied values.
+    """
     other, distance = model.pack.neighbours
     tied = (tracks.picks >= 0) & (distance[tracks.picks] < _TIED * model.noise[tracks.event, None])
     rows, views = np.nonzero(tied)

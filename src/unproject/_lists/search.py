@@ -29,7 +29,7 @@ from unproject._lists.rates import (
     with_points,
     with_rates,
 )
-from unproject._lists.rounds import Listing, Pursuit
+from unproject._lists.rounds import Listing, Pursuit, are_variants
 from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import Tracks, is_checked, no_tracks, owners, unite
 from unproject._lists.unchecked import add_unchecked
@@ -234,7 +234,7 @@ class _Search:
         if self._learns_attributes and turn < 3:
             model = with_attributes_of(model, points)
         if not listing:
-            live &= ~_are_variants(pack, pool, points)
+            live &= ~are_variants(pack, pool, points, 0.8)  # A fresh match does without them.
         self.pool, self.held = (
             (pool[live], np.flatnonzero(choice.chosen[live]))
             if listing
@@ -270,10 +270,3 @@ class _Search:
         model, counts = with_rates(model, layout, counts, self.k, guess=guess)
         self.findings.count(self.open, counts)
         return model
-
-
-def _are_variants(pack: Pack, tracks: Tracks, points: Tracks) -> Bools:
-    """Which tracks differ from one of the points in only a few values. A fresh match does without them."""
-    owner = owners(pack, points)[tracks.picks]
-    usual = np.sort(owner, axis=1)[np.arange(len(tracks)), -1 - tracks.hits // 2]
-    return np.asarray((usual >= 0) & (5 * (owner == usual[:, None]).sum(axis=1) >= 4 * tracks.hits))

@@ -46,6 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="writes PREFIX.xf, PREFIX.tlt, PREFIX_beads.csv",
     )
     parser.add_argument("--plot", metavar="FILE", help="save a picture of tracks and residuals")
+    _options.add_tables(parser)
     _options.add_solving(parser)
 
 
@@ -61,7 +62,7 @@ def run(options: Namespace) -> int:
     if options.plot is not None:
         check_picture(options.plot, inputs)
     angles = read_angles(options.angles)
-    picks, size = read_picks(options.picks, len(angles))
+    picks, size = read_picks(options.picks, len(angles), _options.table_options(options))
     series = unproject.TiltSeries(angles, options.axis, size=options.size or size)
     _check_origin(picks, series.size)
     with ProgressBar() as bar:

@@ -15,6 +15,7 @@ from unproject._model.views.tilt import TiltSeries
 from unproject._result.result import Result
 from unproject.io._columns import read_columns
 from unproject.io._guards import reading, suffix
+from unproject.io._options import TableOptions
 
 MODELS = (".mod", ".fid", ".seed")
 ENDINGS = (".xf", ".tlt", "_beads.csv")
@@ -31,9 +32,11 @@ def read_angles(path: str) -> Floats:
     return cast(Floats, columns[0])
 
 
-def read_picks(path: str, images: int) -> tuple[list[Floats], tuple[int, int] | None]:
+def read_picks(
+    path: str, images: int, options: TableOptions | None = None
+) -> tuple[list[Floats], tuple[int, int] | None]:
     """Each image's picks, and the images' size if the file knows it."""
-    table, size = _read_model(path) if suffix(path) in MODELS else (_read_table(path), None)
+    table, size = _read_model(path) if suffix(path) in MODELS else (_read_table(path, options), None)
     if not len(table):
         raise InputError(f"{path} holds no picks")
     index = np.rint(table[:, 2])
@@ -56,13 +59,19 @@ def _read_model(path: str) -> tuple[Floats, tuple[int, int] | None]:
     return np.concatenate([np.empty((0, 3)), *points]), size if min(size) > 0 else None
 
 
-def _read_table(path: str) -> Floats:
-    columns = {name.lower(): column for name, column in read_columns(path).items()}
+def _read_table(path: str, options: TableOptions | None) -> Floats:
+    columns = {name.lower(): column for name, column in read_columns(path, options).items()}
     names: Sequence[str] = next((names for names in _NAMED if set(names) <= set(columns)), ())
+    if options is not None and options.columns:
+        names = [name.lower() for name in options.columns]
+        if len(names) != 3 or not set(names) <= set(columns):
+            raise InputError(f"--columns must name x, y and the image, among {', '.join(columns)} of {path}")
     if not names and list(columns)[:1] == ["column1"] and 3 <= len(columns) <= 5:
         names = list(columns)[-3:]  # model2point may put the object and the contour first.
     if not names or any(columns[name].dtype == object for name in names):
-        raise InputError(f"{path} must hold rows of numbers `x y z`, or have the columns view, x and y")
+        raise InputError(
+            f"{path} must hold rows of numbers `x y z`, or columns view, x and y; --columns names others"
+        )
     return np.column_stack([columns[name] for name in names])
 
 
