@@ -77,16 +77,22 @@ def detectors(rng, quick):
 def single_events(rng, quick):
     table = Table(
         "One event a call",
-        "The same events at 0, 90 and 45 degrees, each by its own `recover` with a reused `Projections`.",
+        "The same events at 0, 90 and 45 degrees, each by its own `recover` with a reused `Projections`. "
+        "Times are medians, and the peer again has its faster setting.",
         ["Hits", "Time", "milp", "Ratio"],
     )
     planes = Projections(lab.planes(lab.GEM_ANGLES))
     for hits in (10, 30):
         events = [lab.strips(rng, hits).values for _ in range(20 if quick else 200)]
-        ours = np.mean(
+        ours = np.median(
             [timed(recover, planes, each, noise=lab.GEM_NOISE, strict=False)[1] for each in events]
         )
-        theirs = np.mean([timed(lab.milp_hits, planes.directions, each, lab.GEM_NOISE)[1] for each in events])
+        theirs = min(
+            np.median(
+                [timed(lab.milp_hits, planes.directions, each, lab.GEM_NOISE, presolve)[1] for each in events]
+            )
+            for presolve in (False, True)
+        )
         table.rows.append([hits, duration(ours), duration(theirs), f"{theirs / ours:.1f}x"])
     return table
 

@@ -29,6 +29,8 @@ def search(schedule: Schedule, method: str) -> None:
     """Leave the best verdict in `schedule.best`."""
     if schedule.entries and not schedule.done:
         schedule.begin(_worthwhile(schedule))
+    if not schedule.done and _awaits_agreement(schedule.best):
+        seek_rivals(schedule)
     if not schedule.done:
         # Most data has no fault, so the rows that show one are looked for only now.
         schedule.entries[:0] = plan_ordinary_rows(schedule.problem, schedule.entries, method)
@@ -36,6 +38,12 @@ def search(schedule: Schedule, method: str) -> None:
             schedule.carry_on(_worthwhile(schedule))
     if schedule.best is not None and schedule.best.result.status == Status.SOLVED:
         seek_rivals(schedule)
+
+
+def _awaits_agreement(verdict: Verdict | None) -> bool:
+    """Whether the points are probably right, so that fresh starts are worth more than other solvers."""
+    probability = () if verdict is None else verdict.result.probability
+    return bool(len(probability)) and min(probability) > 0.5
 
 
 def _worthwhile(schedule: Schedule) -> float:
@@ -69,7 +77,7 @@ def seek_rivals(schedule: Schedule) -> None:
     if budget < entry.seconds / 2:
         return
     lane = Lane(entry, part, schedule.problem, schedule.context.spawn(), schedule.best)
-    schedule.lanes[entry.method, id(part), -1], began = lane, CLOCK.now()
+    schedule.lanes[entry.method, id(part), -len(schedule.lanes) - 1], began = lane, CLOCK.now()
     try:
         while lane.work < budget and lane.best is not None and not lane.best.exhausted:
             lane.step()

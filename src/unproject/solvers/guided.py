@@ -38,6 +38,8 @@ _MOST_POINTS = 6
 """Beyond this, message passing learns too little below its threshold."""
 _LEAST_DIMENSION = 40
 """Below this, the whole lattice is as cheap as any part of it."""
+_BELIEF_SECONDS = 0.015
+"""What message passing and the first chains take, however small the lattice."""
 _MOST_RANK = 420
 """A larger lattice takes longer than the few more rows that message passing would need."""
 _FIRST_SECONDS, _GROWTH, _STAGES = 0.02, 1.7, 20
@@ -111,7 +113,7 @@ def _forecast(shape: Shape) -> Assessment:
     rank = round(min(largest, switches * (1 - guessable + _WIDTH)))
     block = next((size for size in (2, 10, 20) if knapsack.slope(size) * rank**2 <= supply), _USUAL_BLOCK)
     bits = min(shape.bits, _volume_needed(rank, 2) / (n - d))
-    seconds = setup_seconds(d, n, bits) + 3 * _lattice_seconds(max(rank, 1), block)
+    seconds = setup_seconds(d, n, bits) + _BELIEF_SECONDS + 3 * _lattice_seconds(max(rank, 1), block)
     memory = 100.0 * switches * (n - d + rank) + n * d * (200 + 0.7 * min(shape.bits, 1e4))
     if odds < -3:
         return Assessment(seconds, memory)
