@@ -13,7 +13,7 @@ from unproject._lists.prices import LARGE, Market, admit, is_contested, make_mar
 from unproject._lists.propagate import Beliefs, beliefs
 from unproject._lists.score import HIDDEN, SCORE
 from unproject._lists.tracks import Tracks, owners
-from unproject._model.likelihood import RELIABLE, same_point_radius
+from unproject._model.likelihood import RELIABLE, chance_of, same_point_radius
 from unproject._model.types import Bools, Floats, Ints
 
 LIMIT = 7.0
@@ -122,6 +122,9 @@ class Choice:
         if len(roots := every[self._cut_short[every] & (weighed & ~gained)[pool.event[every]]]):
             yield from self._weigh_places(roots, market, reading, gains)
             gained[pool.event[gains != 0]] = True
+        if self._wanted is None:
+            # The sweeps stop short of costly exchanges in a doubtful event, but this one needs no search.
+            self.ceiling[every] = np.minimum(self.ceiling[every], chance_of(self.scores[every]))
         if pack.geometry.few_views:
             self._consult_beliefs(every[(weighed & ~gained)[pool.event[every]]], reading)
         self.chosen = (self.chosen | (gains > 0)) & (gains >= 0)
