@@ -112,7 +112,10 @@ class Choice:
             if sweep == _CONFIRMING[0]:
                 doubt = np.bincount(pool.event[roots], self.weights[roots, FAR], pack.size)
                 small = pool.by_event(self.chosen, pack.size) <= _LONGEST
-                roots = roots[~(small & (doubt > 3 * _NO_DOUBT))[pool.event[roots]]]
+                doubtful = (small & (doubt > 3 * _NO_DOUBT))[pool.event[roots]]
+                # Beliefs stand in for the costly exchanges of doubtful events, which are not listed.
+                slight = roots[doubtful & (self.chances[roots] > 1 - 3 * _NO_DOUBT)]
+                self.ceiling[slight], roots = self.chances[slight], roots[~doubtful]
             if not len(roots):
                 break
             cut_short = yield from self._sweep(roots, market, reading, sweep, gains)
