@@ -99,12 +99,11 @@ def recover(
     method = check_method(method)
     if getattr(values, "size", None) == 0:
         raise InputError(f"values is empty: its shape is {values.shape}")
-    if refine is not False:
-        problem = make_problem(make_design(directions, noise, bounds), values, k)
-        return insist(solve_refined(problem, context, method, refine), strict)
-    if tall := as_tall(directions, values, k, noise, bounds):
+    if refine is False and (tall := as_tall(directions, values, k, noise, bounds)):
         return insist(solve_tall(tall, context, method), strict)
     problem = make_problem(make_design(directions, noise, bounds), values, k)
+    if refine is not False:
+        return insist(solve_refined(problem, context, method, refine), strict)
     return insist(solve(problem, context, method), strict)
 
 

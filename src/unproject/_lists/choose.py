@@ -12,7 +12,7 @@ from unproject._lists.model import Model
 from unproject._lists.prices import LARGE, Market, admit, is_contested, make_market, set_prices
 from unproject._lists.propagate import Beliefs, beliefs
 from unproject._lists.score import HIDDEN, SCORE
-from unproject._lists.tracks import Tracks, owners
+from unproject._lists.tracks import Tracks, owners, ranks_in_event
 from unproject._model.likelihood import RELIABLE, chance_of, same_point_radius
 from unproject._model.types import Bools, Floats, Ints
 
@@ -270,9 +270,8 @@ class Choice:
         order = self._by_score(rest)
         order = order[self._admit(order)[order]]
         order = order[np.argsort(pool.event[order], kind="stable")]
-        rank = np.arange(len(order)) - np.searchsorted(pool.event[order], pool.event[order])
         rest[:] = False
-        rest[order[rank < wanted[pool.event[order]]]] = True
+        rest[order[ranks_in_event(pool.event[order]) < wanted[pool.event[order]]]] = True
         return rest
 
     def further(self, owner: Ints) -> Bools:
@@ -295,7 +294,7 @@ class Choice:
         event, improved = self.pool.event, np.zeros(len(events), bool)
         rows = np.flatnonzero(events[event])
         # Drawn by a track's place within its event, so that no event depends on the others in the pack.
-        places, rng = rows - np.searchsorted(event, event[rows]), np.random.default_rng(0)
+        places, rng = ranks_in_event(event[rows]), np.random.default_rng(0)
         for _ in range(_RESTARTS):
             shaken = self.scores[rows] + _SHAKE * rng.standard_normal(_RESTARTED_TRACKS)[places]
             improved |= self._offer(self._admit(rows[self._by_belief(rows, shaken)[1]]))

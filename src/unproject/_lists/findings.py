@@ -14,7 +14,7 @@ from unproject._lists.exchange import ANY, BLUR, CHANGE
 from unproject._lists.model import Model
 from unproject._lists.noise import cost_of_level
 from unproject._lists.score import HIDDEN, PRIOR
-from unproject._lists.tracks import Tracks, is_checked, no_tracks, owners, stack
+from unproject._lists.tracks import Tracks, is_checked, no_tracks, owners, ranks_in_event, stack
 from unproject._lists.twins import find_twins
 from unproject._model.likelihood import MISSTATED, SOLVED, UNSEEN, chance_of
 from unproject._model.types import Bools, Floats, Ints
@@ -86,7 +86,7 @@ class Findings:
                 found == self.k, self.lacking * math.exp(-LIMIT), np.abs(found - self.k) + 1
             )
             order = np.lexsort((-self._weights[:, 2], event))
-            order = order[np.arange(len(order)) - np.searchsorted(event, event) < self.k]
+            order = order[ranks_in_event(event) < self.k]
             self.points, self._weights = self.points[order], self._weights[order]
         self.certainty /= 1 + self.lacking
         return self

@@ -14,7 +14,16 @@ from unproject._lists.model import Model
 from unproject._lists.pack import Pack
 from unproject._lists.rates import known_noise
 from unproject._lists.score import HIDDEN
-from unproject._lists.tracks import Tracks, fit_tracks, is_checked, owners, spare, stack, taken
+from unproject._lists.tracks import (
+    Tracks,
+    fit_tracks,
+    is_checked,
+    owners,
+    ranks_in_event,
+    spare,
+    stack,
+    taken,
+)
 from unproject._model.limits import MAX_SEARCH_DIMENSION
 from unproject._model.types import Bools, Floats, Ints
 
@@ -262,8 +271,7 @@ def _strong_rivals(pack: Pack, choice: Choice, points: Tracks, events: Bools) ->
     )
     rows = rows[~are_variants(pack, pool[rows], points, 0.5)]
     rows = rows[np.lexsort((-scores[rows], pool.event[rows]))]
-    event = pool.event[rows]
-    return pool[rows[np.arange(len(rows)) - np.searchsorted(event, event) < _RIVALS_VARIED]]
+    return pool[rows[ranks_in_event(pool.event[rows]) < _RIVALS_VARIED]]
 
 
 def are_variants(pack: Pack, tracks: Tracks, points: Tracks, share: float) -> Bools:

@@ -117,6 +117,11 @@ def taken(pack: Pack, tracks: Tracks) -> Bools:
     return owners(pack, tracks)[:HIDDEN] >= 0
 
 
+def ranks_in_event(event: Ints) -> Ints:
+    """Each row's place within its event, for rows in order of event."""
+    return np.arange(len(event)) - np.searchsorted(event, event)
+
+
 def is_checked(pack: Pack, tracks: Tracks) -> Bools:
     """Which tracks have a view to spare, or as many as there are."""
     return tracks.hits >= pack.geometry.checking

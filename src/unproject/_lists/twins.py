@@ -44,7 +44,7 @@ def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tup
         return twinned, {}
     # Drop each point that the rivals do not cover, and each rival that needs another point's value.
     rows = np.flatnonzero(chosen)
-    left = np.append(owners(pack, points)[:HIDDEN] < 0, np.ones(-HIDDEN, bool))
+    left = owners(pack, points) < 0
     while len(rivals):
         stay = _covered_by(model, rivals)[pool.picks[rows]].all(axis=1)
         rows = rows[stay]
