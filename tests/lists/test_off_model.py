@@ -48,3 +48,20 @@ def test_a_point_far_from_the_rest_is_not_taken_for_strays(distance):
     sim = unproject.simulate(3, 31, 6, r=2, points=points, noise=0.002, missing=0.02, rng=rng)
     result = unproject.recover(sim.directions, sim.values, noise=0.002, strict=False)
     assert unproject.matching_error(result.points, points) < 1e-3
+
+
+def test_a_twin_is_found_although_one_of_its_points_misses_more_views():
+    turns = np.pi * np.arange(8) / 8
+    directions = np.column_stack([np.cos(turns), np.sin(turns)])
+    for seed in range(20):
+        rng = np.random.default_rng([13, seed])
+        angles = 2 * turns + rng.uniform(0.1, 0.3)
+        ring = np.column_stack([np.cos(angles), np.sin(angles)])
+        rows = list(directions @ ring.T + rng.normal(0, 0.005, (8, 8)))
+        # Two values of one point of the mirror image, which two true points share between them.
+        for view in (1, 4):
+            rows[view] = np.delete(
+                rows[view], np.abs(rows[view] - directions[view] @ (ring[0] * [1, -1])).argmin()
+            )
+        result = unproject.recover(directions, rows, noise=0.005, strict=False)
+        assert result.status == "ambiguous"

@@ -33,8 +33,7 @@ def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tup
     passing = np.log(np.minimum(2 * model.noise / pack.spread, 1))
     rare = (geometry.n - 1) * np.log(counts) + geometry.spare * passing < np.log(_MOST_GHOSTS)
     typical = pool.by_event(scores * chosen, pack.size) / counts
-    full = pool.hits >= (points.by_event(points.hits, pack.size) / counts - geometry.n / 5)[pool.event]
-    rivals = pool[~chosen & full & rare[pool.event] & (scores > np.maximum(typical / 2, 0)[pool.event])]
+    rivals = pool[~chosen & rare[pool.event] & (scores > np.maximum(typical / 2, 0)[pool.event])]
     if len(rivals) > 1:
         owner = owners(pack, points)[rivals.picks]
         moves = np.linalg.norm(points.points[owner] - rivals.points[:, None], axis=2)
