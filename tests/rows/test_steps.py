@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
 from unproject._numerics.least_squares import LeastSquares
-from unproject._numerics.matching import find_twins
+from unproject._numerics.matching import pair_points
 from unproject._numerics.scaling import unrepeated_rows
 from unproject._rows.alignment import align
 from unproject._rows.level import Sample, infer_level
@@ -74,7 +74,7 @@ def test_twins_are_found_once_each_even_among_copies(k, copies, seed):
     points = np.tile(rng.standard_normal((k, 3)), (copies, 1))
     others = rng.permutation(points + 1e-7 * rng.standard_normal(points.shape))
     others[0] += 1e-3
-    twins = find_twins(points, np.full(points.shape, 1e-6), others)
+    twins = pair_points(points, np.full(points.shape, 1e-6), others)
     assert sorted(twins) == [-1, *range(1, len(points))]
 
 

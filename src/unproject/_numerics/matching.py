@@ -25,7 +25,7 @@ def nearest(points: Floats, others: Floats, count: int) -> tuple[Ints, Floats]:
     return places, table[np.arange(len(points))[:, None], places]
 
 
-def find_twins(points: Floats, stderr: Floats, others: Floats) -> Ints:
+def pair_points(points: Floats, stderr: Floats, others: Floats) -> Ints:
     """For each point, which of the others lies within its errors, or -1. None is used twice."""
     d, twins = points.shape[1], np.full(len(points), -1)
     # These limits keep every squared score finite.

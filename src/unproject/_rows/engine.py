@@ -18,7 +18,7 @@ from unproject._model.likelihood import SOLVED, same_point_radius
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats
 from unproject._numerics.chance import ODDS
-from unproject._numerics.matching import find_twins
+from unproject._numerics.matching import pair_points
 from unproject._numerics.scaling import scalings
 from unproject._rows import rivals
 from unproject._rows.faults import read_faulty, read_faulty_instead
@@ -165,7 +165,7 @@ def _rival_starts(found: Posterior) -> Iterator[Floats]:
 
 def _lacks(reading: Reading, other: Reading) -> Bools:
     """Which of a reading's points another does not hold."""
-    return find_twins(reading.points, reading.tolerance, other.points) < 0
+    return pair_points(reading.points, reading.tolerance, other.points) < 0
 
 
 def _coincides(points: Floats, reading: Reading, instead: Floats | None = None) -> bool:
@@ -177,7 +177,7 @@ def _coincides(points: Floats, reading: Reading, instead: Floats | None = None) 
         if instead is None
         else np.broadcast_to(reading.tolerance.min(axis=0) / 2, points.shape)
     )
-    return bool((find_twins(reading.points if instead is None else instead, errors, points) >= 0).all())
+    return bool((pair_points(reading.points if instead is None else instead, errors, points) >= 0).all())
 
 
 def _is_inside(reading: Reading) -> bool:
@@ -260,7 +260,7 @@ def _share_out(found: Posterior, unsearched: float) -> tuple[Floats, float, Floa
     others = [(_weight(found, rival), rival.points) for rival in found.rivals]
     others += [swap for swap in appraisal.swaps if not _is_among(swap[1], found)]
     for weight, points in sorted(others, key=lambda other: -other[0]):
-        twins = find_twins(best.points, best.tolerance, points)
+        twins = pair_points(best.points, best.tolerance, points)
         if weight > math.exp(-ODDS) and not best.clean:
             stderr = np.maximum(stderr, np.abs(points[twins] - best.points) * (twins >= 0)[:, None] / COVERED)
         if (twins < 0).any():
@@ -309,7 +309,7 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
 
 def _is_among(points: Floats, found: Posterior) -> bool:
     errors = np.broadcast_to(found.best.tolerance.mean(axis=0), points.shape)
-    return any((find_twins(points, errors, rival.points) >= 0).all() for rival in found.rivals)
+    return any((pair_points(points, errors, rival.points) >= 0).all() for rival in found.rivals)
 
 
 def _unexplained(problem: Problem, reading: Reading) -> Bools:

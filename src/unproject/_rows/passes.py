@@ -18,7 +18,7 @@ from unproject._model.likelihood import MISSTATED
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.acceleration import extrapolate
-from unproject._numerics.matching import find_twins
+from unproject._numerics.matching import pair_points
 from unproject._numerics.rowsum import Rows
 from unproject._numerics.scaling import scale_design
 from unproject._result.result import Result
@@ -232,7 +232,7 @@ def extend(rows: Rows, sample: Problem, found: Result) -> Extended | None:
     )
     stderr = found.stderr * (after / before) ** np.where(unresolved, 0.5, 1) * max(ratio, 1)
     stderr = np.maximum(stderr, 4 * np.spacing(np.abs(model.points)))
-    if (find_twins(found.points, np.maximum(found.stderr, stderr), model.points) < 0).any():
+    if (pair_points(found.points, np.maximum(found.stderr, stderr), model.points) < 0).any():
         return None
     table = np.concatenate(terms.tables)
     return Extended(

@@ -9,7 +9,7 @@ import numpy as np
 from unproject._model.likelihood import RELIABLE, same_point_radius
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats, Ints
-from unproject._numerics.matching import find_twins
+from unproject._numerics.matching import pair_points
 from unproject._result.fields import Status, Unexplained
 from unproject._result.result import Result
 from unproject._verdict.diagnosis import solved_message
@@ -22,7 +22,7 @@ def hold_to(result: Result, points: Floats) -> Result:
     """The verdict on `points`, from the result that a search started at them has reached."""
     errors = np.where(np.isfinite(result.stderr), result.stderr, 0.0)
     slack = np.maximum(errors, _AS_WRITTEN * np.abs(points).max(axis=0) / same_point_radius(1))
-    twins = find_twins(result.points, slack, points)
+    twins = pair_points(result.points, slack, points)
     own = np.flatnonzero(twins >= 0)
     right = twins[own]
     stderr, probability = np.full(points.shape, np.inf), np.zeros(len(points))
