@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.common import DOCS, Table, duration, outside_data, seeds, timed
 from unproject import MixedLinearRegression, matching_error
-from unproject.io import read_columns
 
 SCRIPT = Path(__file__).with_name("_flexmix.R")
 ABSENT = "not run: needs Rscript and flexmix"
@@ -218,8 +218,8 @@ def published(rng, quick, path):
         result.rows.append(["not run: UNPROJECT_DATA does not name a folder", "", "", "", ""])
         return result
     for name, known in json.loads((folder / "regression_best_fits.json").read_text()).items():
-        columns, starts = read_columns(folder / f"{name}.csv"), seeds(rng, count)
-        table, response = columns[known["feature"]][:, None], columns[known["response"]]
+        columns, starts = pd.read_csv(folder / f"{name}.csv"), seeds(rng, count)
+        table, response = columns[[known["feature"]]].to_numpy(), columns[known["response"]].to_numpy()
         models = [
             MixedLinearRegression(random_state=seed, outliers=False).fit(table, response) for seed in starts
         ]

@@ -35,6 +35,7 @@ def test_the_files_align_the_images_as_imod_applies_them(run):
 
 
 def test_tables_and_models_are_read_alike(tmp_path):
+    from unproject.io import TableOptions
     from unproject.io._imod import read_picks
 
     imodmodel, pandas = pytest.importorskip("imodmodel"), pytest.importorskip("pandas")
@@ -43,7 +44,7 @@ def test_tables_and_models_are_read_alike(tmp_path):
     imodmodel.write(pandas.DataFrame(PICKS, columns=["x", "y", "z"]), tmp_path / "picks.mod")
     for name in "contours.txt", "long.csv", "picks.mod":
         np.testing.assert_allclose(
-            np.vstack(read_picks(str(tmp_path / name), 31)[0]), PICKS[:, :2], atol=1e-3
+            np.vstack(read_picks(str(tmp_path / name), 31, TableOptions())[0]), PICKS[:, :2], atol=1e-3
         )
 
 

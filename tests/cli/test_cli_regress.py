@@ -37,7 +37,7 @@ def test_estimates_go_to_stdout_and_the_summary_to_stderr(regress, frame):
     assert status == 0
     assert rows.term.tolist() == ["(intercept)", "NO", "(sigma)", "(weight)"] * 2
     assert rows.estimate.tolist() == pytest.approx([1, 2, 0.05, 2 / 3, 9, -1, 0.05, 1 / 3], abs=0.06)
-    assert all(words in err for words in ("'country' holds text", "'id' is an index", "Std. error"))
+    assert all(words in err for words in ("'id', 'country' are not used", "Std. error"))
 
 
 def test_every_output(regress, frame):
@@ -59,10 +59,14 @@ def test_names_stay_text(regress, frame):
     ("change", "arguments", "message"),
     [
         (None, ["--features", "country"], "same label in every row"),
-        (None, ["--weight", "country"], "'country' holds text"),
+        (None, ["--weight", "country"], "'Chile' is not a number"),
         (None, ["--group", "z"], "no column 'z'"),
         (lambda frame: frame.assign(w=frame.id - 1), ["--weight", "w"], "not negative"),
-        (lambda frame: frame.assign(g=(frame.id // 3).mask(frame.id == 4)), ["--group", "g"], "data row 5"),
+        (
+            lambda frame: frame.assign(g=(frame.id // 3).mask(frame.id == 4)),
+            ["--group", "g"],
+            "line 6, column 5",
+        ),
         (None, ["--features", "z"], "no column 'z'; it has 'id'"),
         (None, ["--features", "y"], "both the response and a feature"),
         (None, ["-k", "0"], "at least 1"),
@@ -70,7 +74,7 @@ def test_names_stay_text(regress, frame):
         (None, ["-o", "table.csv"], "one of the inputs"),
         (None, ["--membership", "table.csv"], "one of the inputs"),
         (None, ["-o", "a.csv", "--membership", "a.csv"], "two outputs"),
-        (lambda frame: frame.assign(NO=frame.NO.mask(frame.id == 4)), [], "first in data row 5"),
+        (lambda frame: frame.assign(NO=frame.NO.mask(frame.id == 4)), [], "line 6, column 3"),
         (lambda frame: frame.assign(z=frame.NO.astype(str) + " mm"), [], "mm"),
         (lambda frame: frame.drop(columns="NO"), [], "no column of numbers"),
     ],
@@ -97,7 +101,7 @@ def test_groups_weights_and_categories(regress, frame):
     assert record["features"] == ["NO", "site[Oslo]"]
     assert record["coef"] == pytest.approx(np.array([[2, 1], [-1, 1]]), abs=0.05)
     assert "180 rows in 18 groups" in err
-    assert "not used: columns 'id', 'country'" in err
+    assert "columns 'id', 'country' are not used" in err
     assert pd.read_csv("rows.csv").component.tolist() == [1] * 60 + [2] * 30
     assert fitted(regress, frame.loc[frame.index.repeat(frame.n)], *options)[0] == record
 
@@ -135,7 +139,7 @@ def test_rows_that_summarise_others_are_left_out(regress, frame, extend):
     extended = pd.concat(extend(frame))
     record, err = fitted(regress, extended, "--keep-outliers", "--membership", "rows.csv")
     assert record == fitted(regress, frame, "--keep-outliers")[0]
-    assert "as a total does" in err
+    assert "as a total of other rows" in err
     assert ((pd.read_csv("rows.csv").component == 0) == extended.id.isna().to_numpy()).all()
 
 

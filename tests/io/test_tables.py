@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unproject import InputError
-from unproject.io import TableOptions, _source, _table, read_columns, read_directions, read_measurements
+from unproject.io import TableOptions, _source, _table, read_directions, read_measurements, read_table
 
 ROWS = [["0.12345678901234567890123", "-1.5"], ["1234.5", "0.001"], ["-3", "2.25e-3"]]
 CLEAN = "w1,w2\n" + "".join(",".join(row) + "\n" for row in ROWS)
@@ -96,7 +96,7 @@ def test_tables_as_people_save_them_keep_every_digit(tmp_path, form):
         ("1,2\n3,0." + "7" * 200_000, r"line 2: .* limit on digits"),
         ("1,234\t2,500\n3,000\t7\n", r"line 1, column 1: '1,234' is ambiguous"),
         ("1.5;2.5\n3,5;4.5\n", r"line 2, column 1: '3,5' does not use the decimal point"),
-        ("w\n1,5\n2,25\n", r"is ambiguous: .* may be one number or two"),
+        ("w\n1,5\n2,25\n", r"is ambiguous: .* may hold 1 or 2 numbers"),
         ('1,2\n3,"4\n5,6\n', r"line 2: a quote"),
         ('1,2\n3,"1"5\n', r"line 2: a quote"),
         ("1," * 2_000_000, "limit of 1,000,000 cells"),
@@ -140,14 +140,6 @@ def test_a_decimal_comma_may_end_a_number_as_a_point_may(tmp_path):
 def test_transposed_values_are_named(tmp_path):
     with pytest.raises(InputError, match=r"table\.csv and .*y: .*values looks transposed"):
         read_measurements(save(tmp_path, "1,0\n0,1\n1,1\n"), save(tmp_path, "1,2,3\n4,5,6\n", "y"))
-
-
-def test_read_columns(tmp_path):
-    columns = read_columns(save(tmp_path, "Title\n,Dose,y,site\n0,1.5,,a\n1,2,NA,=b\n2,3,4,c\n"))
-    assert list(columns) == ["Dose", "y", "site"]
-    assert columns["Dose"].tolist() == [1.5, 2, 3]
-    assert np.array_equal(columns["y"], [np.nan, np.nan, 4], equal_nan=True)
-    assert columns["site"].tolist() == ["a", "=b", "c"]
 
 
 def test_remarks_and_long_numbers_far_down_a_large_table(tmp_path, monkeypatch):
@@ -224,6 +216,63 @@ def test_a_typing_error_anywhere_is_reported(tmp_path, grid, style, place, typo)
         read_directions(save(tmp_path, spell(grid, **style)))
 
 
+TITLES = [
+    "",
+    "My data\n",
+    "Side view data\n",
+    "Beam test, May\n",
+    "2024\n",
+    "Notes; by Ann\n\n",
+    "Run 5 of 12\n",
+]
+DETAILS = ["Exported|2024-01-02\nRows|4\n", "Operator|Ann\nEvent|beam test\n\n", "Title||\n||\n"]
+DIRECTIONS = [
+    [[1, 0], [0, 1], [1, 1], [1, -1]],
+    [[1, 0, 0], [0.36, 0.48, 0.8], [0, 1, 0]],
+    [[1.375, 2], [-0.5, 3]],
+]
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(DIRECTIONS),
+    st.sampled_from(TITLES + DETAILS),
+    st.sampled_from([None, ["w1", "w2", "w3"], ["east", "north", "up"], ["x (mm)", "y (mm)", "z (mm)"]]),
+    st.sampled_from([None, "mm", "furlong"]),
+    st.sampled_from([None, "view", "name", "R"]),
+    st.sampled_from([None, "ok", "see note", "a;b"]),
+    st.sampled_from([",", ", ", ";", "\t", " "]),
+    st.sampled_from(".,"),
+)
+def test_no_layout_is_misread(tmp_path, directions, title, names, units, label, remark, separator, mark):
+    """One with a header reads. One without may be refused, but never gives other numbers."""
+    d, spaced = len(directions[0]), separator == " "
+    rows = [[str(x).replace(".", "." if "," in separator else mark) for x in row] for row in directions]
+    top = [] if names is None else [names[:d], *[[units] * d] * bool(units and not label)]
+    if label and (names or label == "name"):
+        rows = [[str(i) if label == "R" else f"cam {i}", *row] for i, row in enumerate(rows, 1)]
+        top = [[*[label] * (label != "R"), *row] for row in top]
+    if remark:
+        rows, top = [[*row, remark] for row in rows], [*([*row, "remark"] for row in top[:1]), *top[1:]]
+    quoted = [[f'"{cell}"' if separator in cell else cell for cell in row] for row in rows]
+    text = title.replace("|", separator) + "".join(separator.join(row) + "\n" for row in top + quoted)
+    try:
+        found = read_directions(save(tmp_path, text)).views.floats.tolist()
+    except InputError:
+        found = None
+    # Between spaces, export details cannot be told from a labelled row.
+    assert found == directions or (found is None and (names is None or (spaced and label))), text
+
+
+@pytest.mark.parametrize(
+    "text", ["U,1\nU,2\nview,value\n", "view,value\nU,1\nview,value\n", "view,value\nU,abc\n"]
+)
+def test_rows_of_values_are_never_taken_for_a_title_or_units(tmp_path, text):
+    views = save(tmp_path, "view,w1,w2\nX,1,0\nU,1,1\n", "views.csv")
+    with pytest.raises(InputError, match=r"line [23]"):
+        read_measurements(views, save(tmp_path, text + "X,1\nX,2\nU,3\nU,4\n"))
+
+
 PIECES = st.sampled_from(
     [*'0123456789,;\t \n\n".-e#', "view", "event", "value", "nan", "x", "\r", "\xa0", "1.5", "\x0c"]
 )
@@ -268,4 +317,4 @@ def test_the_encoding_shows_far_down_a_table(tmp_path, monkeypatch):
     monkeypatch.setattr(_source, "BLOCK", 64)
     text = "x,site\n" + "1,a\n" * 300 + "2,Genève\n"
     for encoding in ("utf-8", "cp1252", "utf-16"):
-        assert read_columns(save(tmp_path, text.encode(encoding)))["site"][-1] == "Genève"
+        assert read_table(save(tmp_path, text.encode(encoding)), TableOptions()).labels(1)[-1] == "Genève"

@@ -61,8 +61,10 @@ def run(options: Namespace) -> int:
         check_output(options.output + ending, inputs)
     if options.plot is not None:
         check_picture(options.plot, inputs)
-    angles = read_angles(options.angles)
-    picks, size = read_picks(options.picks, len(angles), _options.table_options(options))
+    tables = _options.table_options(options)
+    angles = read_angles(options.angles, tables)
+    picks, size = read_picks(options.picks, len(angles), tables)
+    _options.finish_reading(tables)
     series = unproject.TiltSeries(angles, options.axis, size=options.size or size)
     _check_origin(picks, series.size)
     with ProgressBar() as bar:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +17,15 @@ from unproject._model.views.base import FILE_FORMAT, FILE_VERSION, Views
 from unproject._model.views.cameras import Cameras
 from unproject._model.views.projections import Projections
 from unproject._model.views.tilt import TiltSeries
+from unproject.io._columns import checked, note_unused, plain_columns
 from unproject.io._guards import reading, suffix
+from unproject.io._options import TableOptions
+from unproject.io._table import Table
 
 VIEW_FILES = (".json", ".toml")
-TARGET_COLUMNS = ("view", "u", "v", "x", "y", "z")
+_DLT_COEFFICIENTS = 11
+_MOST_CAMERAS = 1000
+_TARGET_COLUMNS = ("view", "u", "v", "x", "y", "z")
 _KINDS: dict[str, type[Views]] = {kind.__name__: kind for kind in (Projections, TiltSeries, Cameras)}
 _SHORTEST_FOCAL = 20
 """Pixels. DLT coefficients differ from directions in that their last three are this much smaller."""
@@ -40,27 +45,26 @@ def read_view_file(path: str) -> NamedViews:
     return _from_toml(stored, path) if toml else _from_json(stored, path)
 
 
-def cameras_in(columns: Mapping[str, Any], path: str) -> NamedViews | None:
-    """The cameras that a table's columns describe; None if it is neither a target nor DLT coefficients."""
-    named = {name.lower(): column for name, column in columns.items()}
-    if set(TARGET_COLUMNS) <= set(named):
-        return _from_target(named, path)
-    labels = next((named.pop(name) for name in ("view", "camera") if name in named), None)
-    numbers = [column for column in named.values() if column.dtype != object]
-    table = np.array(numbers, ndmin=2)
+def cameras_in(table: Table, options: TableOptions) -> NamedViews | None:
+    """The cameras that a table describes; None if it is neither a target nor DLT coefficients."""
+    if len(target := table.find_all(_TARGET_COLUMNS)) == len(_TARGET_COLUMNS):
+        note_unused(table, options, target)
+        return _from_target(table, target)
+    if table.find_all(options.columns) or max(table.floats.shape) > _MOST_CAMERAS:
+        return None
+    labels = table.find_all(["view", "camera"])
+    columns = plain_columns(table, [*labels, *table.texts])
     # DLTdv and easyWand write a column for each camera.
-    for rows, names in (table, None), (table.T, labels):
-        if rows.shape[1] == 11 and len(rows) > 1:
+    for rows, named in (table.floats[:, columns].T, []), (table.floats[:, columns], labels):
+        if rows.shape[1] == _DLT_COEFFICIENTS and len(rows) > 1:
             sizes = [np.linalg.norm(rows[:, at : at + 3], axis=1) for at in (0, 4, 8)]
             if np.mean((sizes[2] > 0) & (_SHORTEST_FOCAL * sizes[2] < np.minimum(*sizes[:2]))) >= 0.5:
-                names = None if names is None else _as_text(names)
-                with _naming(path, names):
+                table.check(columns)
+                note_unused(table, options, [*columns, *named[:1]])
+                names = table.labels(named[0]) if named else None
+                with _naming(table.source, names):
                     return NamedViews(Cameras.from_matrices(rows), names)
     return None
-
-
-def _as_text(labels: Any) -> list[str]:
-    return [label if isinstance(label, str) else f"{label:.15g}" for label in labels.tolist()]
 
 
 @contextmanager
@@ -132,16 +136,10 @@ def _is_size(size: Any) -> bool:
     return isinstance(size, list) and len(size) == 2 and all(type(x) in (int, float) and x > 0 for x in size)
 
 
-def _from_target(columns: dict[str, Any], path: str) -> NamedViews:
-    labels = np.array(_as_text(columns["view"]))
+def _from_target(table: Table, columns: list[int]) -> NamedViews:
+    labels, numbers = np.array(table.labels(columns[0])), checked(table, columns[1:]).floats
     names = list(dict.fromkeys(labels.tolist()))
-    for name in TARGET_COLUMNS[1:]:
-        if columns[name].dtype == object:
-            raise InputError(f"{path}: column {name} must hold numbers")
-    table = np.column_stack([columns[name] for name in TARGET_COLUMNS[1:]])
     # A blank pixel is a dot that the camera did not see.
-    tables = [table[(labels == name) & ~np.isnan(table[:, :2]).all(axis=1)] for name in names]
-    with _naming(path, names):
-        return NamedViews(
-            Cameras.fit([each[:, 2:] for each in tables], [each[:, :2] for each in tables]), names
-        )
+    seen = [numbers[(labels == name) & ~np.isnan(numbers[:, :2]).all(axis=1)] for name in names]
+    with _naming(table.source, names):
+        return NamedViews(Cameras.fit([each[:, 2:] for each in seen], [each[:, :2] for each in seen]), names)

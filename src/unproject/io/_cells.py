@@ -3,88 +3,82 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from decimal import Decimal
+
+from unproject._model.errors import InputError
 
 MISSING = frozenset({"", "nan", "-nan", "+nan", "na", "n/a", "#n/a", "<na>", "null"})
 """In lower case, how people, NumPy, C, R, spreadsheets, pandas and databases write that there is no value."""
 
-_PLAIN = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_SPELLED = re.compile(
-    r"(?P<sign>[-+]?)"
-    r"(?P<whole>[0-9]*|[1-9][0-9]{0,2}(?P<gap>[.,'\u2019\xa0\u2009\u202f])[0-9]{3}(?:(?P=gap)[0-9]{3})*)"
-    r"(?:(?P<mark>[.,])(?P<fraction>[0-9]+))?"
-    r"(?:[eEdD](?P<exponent>[-+]?[0-9]+))?"
-)
-_EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+NUMBER, MISTYPED, WORD, BLANK = "n?w "
+
+_SPELLED = {
+    mark: re.compile(
+        rf"([-+]?)(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other}'\u2019\xa0\u2009\u202f])\d{{3}}(?:\3\d{{3}})*)"
+        rf"([{mark}]\d*)?([eEdD][-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, other in (".,", ",.")
+}
+"""By the decimal mark: a sign, a whole part whose thousands may be set apart, a fraction and an exponent."""
+_EITHER_WAY = re.compile(r"[-+\u2212\u2013]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """A mark that may be a decimal mark or a thousands separator."""
 _NEAR_MISS = re.compile(
-    r"(?!\d+[-/:]\d|\d+\.\d+\.\d|\d+[A-Z])[-+(]*[OolI]?[.,]?\d.*|[-+]?(?i:inf|infinity)|#[A-Z/0]+[!?]"
+    r"(?!\d+[-/:]\d|\d+\.\d+\.\d|\d+[A-Z])[-+(\u2212]*[OolI]?[.,]?\d.*|[-+]?(?i:inf|infinity)|#[A-Z/0]+[!?]"
 )
 """Text that starts as a number does and is no date or name like 2D, or an infinity, or a formula's error."""
 _BRACKETED = re.compile(r"(?<=\S)\s*[\[(][^\d\])][^\])]*[\])]$")
 _COMPLEX = re.compile(r"\(?[-+]?[0-9.][-+0-9.eE ]*[ij]\)?")
-_MINUS = str.maketrans("\u2212\u2013", "--")
-
-
-def plain_number(cell: str, mark: str, *, stated: bool = False) -> str | None:
-    """The cell as Python spells numbers, with every digit, or None if it is no number.
-
-    `mark` is the table's decimal mark, or "" when its first rows show none. Only where the user `stated` it
-    is the other mark in 1,234 or 1.234 sure to separate thousands.
-    """
-    if stated and mark not in cell and _EITHER_WAY.fullmatch(cell.translate(_MINUS)):
-        return re.sub("[.,]", "", cell.translate(_MINUS))
-    if _PLAIN.fullmatch(cell):
-        return None if mark == "," and "." in cell else cell
-    cell = cell.translate(_MINUS)
-    parts = _SPELLED.fullmatch(cell)
-    if not parts or not (parts["whole"] or parts["fraction"]):
-        return None
-    used, gap = parts["mark"], parts["gap"]
-    if used and (used == gap or (mark and used != mark)):
-        return None
-    if (gap and gap == mark) or (used == "," and not mark and _EITHER_WAY.fullmatch(cell)):
-        return None
-    digits = parts["whole"].replace(gap or " ", "") + (f".{parts['fraction']}" if used else "")
-    return parts["sign"] + digits + (f"e{parts['exponent']}" if parts["exponent"] else "")
+_WHOLE = re.compile(r"-?(?:[0-9]{1,99}[.,]0(?:0{5,})?|[0-9]\.[0-9]+[eE]\+[01][0-9])")
+"""How pandas, printf and numpy.savetxt write a whole number."""
+_PYTHON = str.maketrans("\u2212\u2013dD", "--ee")
 
 
 def is_number(cell: str) -> bool:
     """Whether the cell is a number under either decimal mark."""
-    return plain_number(cell, ".") is not None or plain_number(cell, ",") is not None
+    return _plain(cell, ".") is not None or (_plain(cell, ",") is not None and not cell.endswith(","))
 
 
-def resembles_number(cell: str) -> bool:
-    """Whether text is more likely a mistyped number, such as 1.O5 or 3 mm, than a name or a date."""
-    return _NEAR_MISS.fullmatch(cell.translate(_MINUS)) is not None
-
-
-def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
-    """The decimal mark that most of these cells use, or "" if they do not settle it."""
-    sure, unsure = {".": 0, ",": 0}, {".": 0, ",": 0}
-    for cell in cells:
-        for mark in ".,":
-            if mark in cell and plain_number(cell, mark) is not None:
-                (unsure if _EITHER_WAY.fullmatch(cell.translate(_MINUS)) else sure)[mark] += 1
-    if any(sure.values()):
-        return "," if sure[","] > sure["."] else "."
-    # Spreadsheets separate cells by semicolons just where the comma is the decimal mark.
-    return "," if delimiter == ";" and unsure[","] > unsure["."] else ""
-
-
-def complaint(cell: str, mark: str) -> str:
-    """Why a cell that should hold a number does not."""
-    if _COMPLEX.fullmatch(cell):
-        return f"{shown(cell)} is complex; only real numbers and real signals are handled"
-    if _EITHER_WAY.fullmatch(cell.translate(_MINUS)):
-        return (
-            f"{shown(cell)} is ambiguous: the mark may separate decimals or thousands; "
-            "name the decimal mark with --decimal"
-        )
+def kind_of(cell: str) -> str:
     if is_number(cell):
-        return f"{shown(cell)} does not use the decimal {'comma' if mark == ',' else 'point'} of the rest"
-    infinite = cell.lower().lstrip("+-") in ("inf", "infinity")
-    return f"{shown(cell)} is {'infinite' if infinite else 'not a number'}"
+        return NUMBER
+    return BLANK if cell.lower() in MISSING else MISTYPED if _NEAR_MISS.fullmatch(cell) else WORD
+
+
+def _plain(cell: str, mark: str) -> str | None:
+    parts = _SPELLED[mark].fullmatch(cell := cell.translate(_PYTHON))
+    return parts and (cell.replace(parts[3], "") if parts[3] else cell).replace(",", ".")
+
+
+def plain_number(cell: str, mark: str, stated: bool) -> str | None:
+    """The cell as Python spells numbers, with every digit, or None if it is blank.
+
+    `mark` is the table's decimal mark, or "" when its first rows show none. Only where the user `stated` it
+    is the other mark in 1,234 or 1.234 sure to separate thousands. An error does not say where the cell is.
+    """
+    if not stated and (mark or ".") not in cell and _EITHER_WAY.fullmatch(cell):
+        problem = "is ambiguous: the mark may separate decimals or thousands; name it with --decimal"
+    elif (number := _plain(cell, mark or ".") or (None if mark else _plain(cell, ","))) is not None:
+        return number
+    elif cell.lower() in MISSING:
+        return None
+    elif is_number(cell):
+        problem = f"does not use the decimal {'comma' if mark == ',' else 'point'} of the rest"
+    elif _COMPLEX.fullmatch(cell):
+        problem = "is complex; only real numbers and real signals are handled"
+    else:
+        problem = "is infinite" if cell.lower().lstrip("+-") in ("inf", "infinity") else "is not a number"
+    raise InputError(f"{shown(cell)} {problem}")
+
+
+def decimal_mark(cells: Sequence[str], delimiter: str) -> str:
+    """The decimal mark under which more of these cells are numbers, or "" if they do not settle it."""
+    points, commas = (sum(_plain(cell, mark) is not None for cell in cells) for mark in ".,")
+    if points != commas or not all(_plain(cell, ",") for cell in cells if _plain(cell, ".")):
+        return "," if commas > points else "."
+    # Spreadsheets separate cells by semicolons just where the comma is the decimal mark.
+    return "," if delimiter == ";" and "," in "".join(cells) else ""
 
 
 def shown(text: str) -> str:
@@ -104,12 +98,7 @@ def bare_name(name: str) -> str:
 def label(cell: str) -> str:
     """A view's or an event's name. 3.0 is 3, because pandas and spreadsheets turn one into the other."""
     cell = cell.strip()
-    if "." not in cell and "," not in cell:
-        return cell
-    whole = re.fullmatch(r"(-?[0-9]+)[.,]0", cell) or re.fullmatch(r"(-?[0-9]+)\.0{6,}", cell)
-    if whole:
-        return whole[1]
-    # numpy.savetxt writes whole numbers as 3.000000000000000000e+00.
-    if re.fullmatch(r"-?[0-9]\.[0-9]+[eE]\+[01][0-9]", cell) and float(cell).is_integer():
-        return str(int(float(cell))) if abs(float(cell)) < 2**53 else cell
+    if ("." in cell or "," in cell) and _WHOLE.fullmatch(cell):
+        number = Decimal(cell.replace(",", "."))
+        return str(int(number)) if number == int(number) else cell
     return cell

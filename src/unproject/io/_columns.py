@@ -6,20 +6,18 @@ may be something else are refused until `--columns` settles it, and every unused
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
 from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers, as_numbers, check_range
 from unproject.io._arrays import read_npy
-from unproject.io._cells import MISSING, bare_name, complaint, is_number, listed, resembles_number, shown
+from unproject.io._cells import BLANK, WORD, bare_name, kind_of, listed, shown
 from unproject.io._guards import suffix
-from unproject.io._layout import INDEX_NAMES, KEYS, numbers_columns
+from unproject.io._layout import INDEX_NAMES, KEYS
 from unproject.io._options import TableOptions
 from unproject.io._table import Table, open_table
 
@@ -34,47 +32,22 @@ _SAMPLE = 1000
 """Rows that show what a column is like."""
 
 
-def read_columns(
-    path: str | os.PathLike[str], options: TableOptions | None = None, keys: Sequence[str] = ()
-) -> dict[str, Any]:
-    """A table's columns by name: float64 with NaN for blank cells, or object arrays of str for text.
-
-    Columns without a header are called column1, column2 and so on. An unnamed index is left out, and those
-    in `keys` stay text. Choosing among them by `options.columns` is left to the caller.
-    """
+def read_table(
+    path: str, options: TableOptions, *, keys: Sequence[str] = (), one_column: bool = False
+) -> Table:
+    """A whole table, or an .npy of two axes, whose numbers are all sound. Columns in `keys` stay text."""
     if suffix(path) == ".npy":
-        floats = as_numbers(read_npy(os.fspath(path)), os.fspath(path), allow_nan=True).floats
-        if floats.ndim != 2:
-            raise InputError(f"{path} must hold a table, not an array of shape {floats.shape}")
-        return {f"column{i + 1}": np.array(column) for i, column in enumerate(floats.T)}
-    return columns_of(open_table(path, options, keys=keys).read(digits=False))
-
-
-def columns_of(table: Table) -> dict[str, Any]:
-    """`read_columns`, for a table that is read already."""
-    names = list(table.layout.names)
-    if len(table) > 1 and starts_with_column_numbers(table):
-        names, table = [str(i) for i in range(table.floats.shape[1])], table.take(np.s_[1:])
-    table.check(range(table.floats.shape[1]))
-    columns = {}
-    for i in range(table.floats.shape[1]):
-        name = names[i] if i < len(names) else ""
-        if names and ((i == 0 and name.lower() in ("", "unnamed: 0")) or (_is_empty(table, i) and not name)):
-            continue
-        name = name or f"column{i + 1}"
-        if name in columns:
-            line = table.layout.header_line
-            raise InputError(f"{table.source}, line {line}: two columns are named {shown(name)}")
-        if i in table.texts:
-            columns[name] = np.array([cell.strip() for cell in table.texts[i]], dtype=object)
-        else:
-            columns[name] = table.floats[:, i].copy()
-    return columns
+        return Table.of(as_numbers(read_npy(path), path, allow_nan=True).floats, path)
+    table = open_table(path, options, keys=keys, one_column=one_column).read(digits=False)
+    table.check([column for column in range(table.floats.shape[1]) if column not in table.texts])
+    if table.width > 1 and starts_with_column_numbers(table):
+        return table.take(np.s_[1:]).named(map(str, range(table.width)))
+    return table
 
 
 def starts_with_column_numbers(table: Table) -> bool:
     """Whether the first row may be the header 0, 1, 2... of a pandas frame, above rows of fractions."""
-    if table.layout.names or not numbers_columns([f"{value:g}" for value in table.floats[0]]):
+    if table.layout.names or (table.floats[0] != np.arange(table.width)).any():
         return False
     return bool(np.any(np.nan_to_num(table.floats[1:_SAMPLE]) % 1))
 
@@ -88,17 +61,11 @@ def is_index(table: Table, column: int) -> bool:
     return column == 0 and all(table.layout.names[1:2])
 
 
-def find_all(table: Table, names: Sequence[str]) -> list[int]:
-    """The columns with these names, as far as the table has them."""
-    return [column for name in names if (column := table.find(name)) is not None]
-
-
 def chosen_columns(table: Table, options: TableOptions, reserved: Collection[int]) -> list[int]:
     """This table's share of `--columns`. A column with a meaning of its own keeps it."""
     options.found.update(name for name in options.columns if table.find(name) is not None)
-    columns = [column for column in dict.fromkeys(find_all(table, options.columns)) if column not in reserved]
-    for column in set(columns) & set(table.texts):
-        raise text_error(table, column)
+    columns = [column for column in dict.fromkeys(table.find_all(options.columns)) if column not in reserved]
+    table.refuse_text(columns)
     return columns
 
 
@@ -118,15 +85,15 @@ def number_columns(
 def plain_columns(table: Table, reserved: Collection[int]) -> list[int]:
     """All columns but the `reserved` ones, an index, remarks, and unnamed empty ones."""
     free = [column for column in range(table.width) if column not in reserved and not is_index(table, column)]
-    columns = [i for i in free if i not in table.texts and (table.name(i) or not _is_empty(table, i))]
-    for column in set(free) & set(table.texts).difference(find_all(table, KEYS)):
-        _check_remarks(table, column, columns)
-    return columns or [column for column in free if _is_empty(table, column)][:1]
+    columns = [i for i in free if i not in table.texts and (table.name(i) or not table.is_empty(i))]
+    texts = set(free) & set(table.texts).difference(table.find_all(KEYS))
+    table.refuse_text(i for i in texts if not (columns and _is_remark(table, i, columns)))
+    return columns or [column for column in free if table.is_empty(column)][:1]
 
 
 def note_unused(table: Table, options: TableOptions, used: Collection[int]) -> None:
     others = sorted(set(range(table.width)).difference(used))
-    if names := [table.title(i) for i in others if table.name(i) or not _is_empty(table, i)]:
+    if names := [table.title(i) for i in others if table.name(i) or not table.is_empty(i)]:
         subject = f"column {shown(names[0])} is" if len(names) == 1 else f"columns {listed(names, 40)} are"
         options.notes.append(f"{table.source}: {subject} not used")
 
@@ -184,29 +151,12 @@ def _stands_out(table: Table, column: int, columns: Sequence[int]) -> bool:
     return bool(spoils or (np.allclose(steps, steps[0], atol=0) and (len(table) > 3 or own.max() > 1)))
 
 
-def _is_empty(table: Table, column: int) -> bool:
-    if column in table.texts or not np.isnan(table.floats[0, column]):
-        return False
-    return bool(np.isnan(table.floats[:, column]).all()) and all(column != at for _, at in table.faults)
-
-
-def _check_remarks(table: Table, column: int, numeric: Sequence[int]) -> None:
-    """Raise if a column of text may be a column of mistyped numbers."""
-    filled = [cell for cell in map(str.strip, table.texts[column]) if cell.lower() not in MISSING]
+def _is_remark(table: Table, column: int, numeric: Sequence[int]) -> bool:
+    """Whether a column of text is sure not to be one of mistyped numbers."""
+    kinds = [kind_of(cell.strip()) for cell in table.texts[column]]
     if table.name(column):
-        suspect = column in series(table, [*numeric, column])
-    else:
-        suspect = len(filled) < max(len(table), 2)
-    if suspect or not numeric or any(is_number(cell) or resembles_number(cell) for cell in filled):
-        raise text_error(table, column)
-
-
-def text_error(table: Table, column: int) -> InputError:
-    """The error for a column that should hold numbers, and holds mostly text."""
-    cells = ((int(line), cell.strip()) for line, cell in zip(table.lines, table.texts[column], strict=True))
-    words = ((line, cell) for line, cell in cells if not is_number(cell) and cell.lower() not in MISSING)
-    line, cell = next(words, (int(table.lines[0]), table.texts[column][0]))
-    return table.error(line, column, complaint(cell, table.layout.mark))
+        return {*kinds} <= {WORD, BLANK} and column not in series(table, [*numeric, column])
+    return {*kinds} == {WORD} and len(kinds) > 1
 
 
 def checked(table: Table, columns: Sequence[int]) -> Numbers:
@@ -214,8 +164,6 @@ def checked(table: Table, columns: Sequence[int]) -> Numbers:
     table.check(columns)
     if not columns:
         raise InputError(f"{table.source} has no column of numbers")
-    for column in set(columns) & set(table.texts):
-        raise text_error(table, column)
     return table.numbers(columns)
 
 

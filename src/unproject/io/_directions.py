@@ -13,9 +13,9 @@ from unproject._model.numbers import Numbers
 from unproject._model.types import Floats, Ints
 from unproject._model.views.base import Views
 from unproject._model.views.projections import Projections
-from unproject.io._cameras import TARGET_COLUMNS, cameras_in
+from unproject.io._cameras import cameras_in
 from unproject.io._cells import MISSING, label, shown
-from unproject.io._columns import columns_of, filled, find_all, note_unused, number_columns
+from unproject.io._columns import filled, number_columns
 from unproject.io._layout import KEYS
 from unproject.io._long import number_labels
 from unproject.io._options import TableOptions
@@ -53,18 +53,8 @@ def shape_of(array: Any) -> tuple[int, ...]:
 
 def directions_in(table: Table, options: TableOptions) -> Directions:
     """The views of a table that was opened with `DIRECTION_KEYS`: cameras, or else directions."""
-    target = len(used := find_all(table, TARGET_COLUMNS)) == len(TARGET_COLUMNS)
-    # Only a small table with about 11 rows or columns can be DLT coefficients.
-    small = max(table.floats.shape) < 1000 and {11, 12, 13} & set(table.floats.shape)
-    if target or (small and not find_all(table, options.columns)):
-        columns = columns_of(table)
-        if target:
-            columns = {name: columns[table.name(i)] for name, i in zip(TARGET_COLUMNS, used, strict=True)}
-            columns["view"] = np.array(list(map(label, columns["view"])), dtype=object)
-            note_unused(table, options, used)
-        if cameras := cameras_in(columns, table.source):
-            return Directions.of(*cameras)
-    return _plain_directions(table, options)
+    cameras = cameras_in(table, options)
+    return _plain_directions(table, options) if cameras is None else Directions.of(*cameras)
 
 
 def _plain_directions(table: Table, options: TableOptions) -> Directions:
@@ -76,11 +66,11 @@ def _plain_directions(table: Table, options: TableOptions) -> Directions:
                 table.lines[-1], column, f"{shown(cells[-1])} is no view; delete the row, or rename it"
             )
     names, rows = _rows_of_views(table)
-    reserved = find_all(table, ("view", "noise", "offset", *_LIMITS))
+    reserved = table.find_all(("view", "noise", "offset", *_LIMITS))
     directions = filled(table, number_columns(table, options, reserved)).map(lambda array: array[rows])
     noise, offsets = (_column(table, name, rows) for name in ("noise", "offset"))
     levels = None if noise is None else noise.floats
-    if offsets is None and not find_all(table, list(_LIMITS)):
+    if offsets is None and not table.find_all(list(_LIMITS)):
         return Directions(directions, names, levels)
     period, low, high = (_limits(table, name)[rows] for name in _LIMITS)
     field = (low, high) if np.isfinite([low, high]).any() else None
@@ -115,7 +105,7 @@ def _column(table: Table, name: str, rows: Ints | slice) -> Numbers | None:
 
 def _limits(table: Table, name: str) -> Floats:
     limits = np.full(len(table), _LIMITS[name])
-    for column in find_all(table, [name]):
+    for column in table.find_all([name]):
         for row, cell in enumerate(map(str.strip, table.texts[column])):
             try:
                 if cell.lower().lstrip("+-") in ("inf", "infinity"):

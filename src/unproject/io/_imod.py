@@ -13,7 +13,7 @@ from unproject._model.output import write_whole
 from unproject._model.types import Floats
 from unproject._model.views.tilt import TiltSeries
 from unproject._result.result import Result
-from unproject.io._columns import read_columns
+from unproject.io._columns import checked, filled, note_unused, plain_columns, read_table
 from unproject.io._guards import reading, suffix
 from unproject.io._options import TableOptions
 
@@ -24,17 +24,15 @@ _WHOLE = 0.25
 """A model's z is stored as a float, and may be this far from its image's index."""
 
 
-def read_angles(path: str) -> Floats:
+def read_angles(path: str, options: TableOptions) -> Floats:
     """A `.rawtlt`: one angle a line, in the order of the images."""
-    columns = list(read_columns(path).values())
-    if len(columns) != 1 or columns[0].dtype == object or not np.isfinite(columns[0]).all():
+    table = read_table(path, options, one_column=True)
+    if len(columns := plain_columns(table, ())) != 1:
         raise InputError(f"{path} must hold one tilt angle on each line, in degrees")
-    return cast(Floats, columns[0])
+    return filled(table, columns).floats[:, 0]
 
 
-def read_picks(
-    path: str, images: int, options: TableOptions | None = None
-) -> tuple[list[Floats], tuple[int, int] | None]:
+def read_picks(path: str, images: int, options: TableOptions) -> tuple[list[Floats], tuple[int, int] | None]:
     """Each image's picks, and the images' size if the file knows it."""
     table, size = _read_model(path) if suffix(path) in MODELS else (_read_table(path, options), None)
     if not len(table):
@@ -59,20 +57,19 @@ def _read_model(path: str) -> tuple[Floats, tuple[int, int] | None]:
     return np.concatenate([np.empty((0, 3)), *points]), size if min(size) > 0 else None
 
 
-def _read_table(path: str, options: TableOptions | None) -> Floats:
-    columns = {name.lower(): column for name, column in read_columns(path, options).items()}
-    names: Sequence[str] = next((names for names in _NAMED if set(names) <= set(columns)), ())
-    if options is not None and options.columns:
-        names = [name.lower() for name in options.columns]
-        if len(names) != 3 or not set(names) <= set(columns):
-            raise InputError(f"--columns must name x, y and the image, among {', '.join(columns)} of {path}")
-    if not names and list(columns)[:1] == ["column1"] and 3 <= len(columns) <= 5:
-        names = list(columns)[-3:]  # model2point may put the object and the contour first.
-    if not names or any(columns[name].dtype == object for name in names):
-        raise InputError(
-            f"{path} must hold rows of numbers `x y z`, or columns view, x and y; --columns names others"
-        )
-    return np.column_stack([columns[name] for name in names])
+def _read_table(path: str, options: TableOptions) -> Floats:
+    table = read_table(path, options)
+    if options.columns:
+        columns = [table.require(name, "--columns") for name in options.columns]
+        options.found.update(options.columns)
+    elif table.layout.names:
+        columns = next((found for names in _NAMED if len(found := table.find_all(names)) == 3), [])
+    else:  # model2point may put the object and the contour first.
+        columns = list(range(table.width))[-3:] if table.width <= 5 else []
+    if len(columns) != 3:
+        raise InputError(f"{path} must hold rows `x y z`, or columns x, y and view; --columns names others")
+    note_unused(table, options, columns)
+    return checked(table, columns).floats
 
 
 def write_alignment(result: Result, prefix: str, inputs: Sequence[str]) -> None:

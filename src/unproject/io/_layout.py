@@ -1,62 +1,76 @@
 """Works out, from a table's first lines, how it is written: separator, decimal mark, title and header.
 
-One rule runs through it all: a line that may be data is never skipped. It is kept, so that a typing
-error in it is reported.
+The lines are read with each separator in turn, and the reading with the most sound rows of numbers wins.
+Equally good readings that find other numbers make the table ambiguous. A line that may be data is never
+skipped, so that a typing error in it is reported.
 """
 
 from __future__ import annotations
 
 import csv
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from typing import NamedTuple
 
 from unproject._model.errors import InputError
-from unproject._model.limits import MAX_DIGITS
-from unproject.io._cells import MISSING, bare_name, decimal_mark, is_number, resembles_number, shown
+from unproject.io._cells import BLANK, MISTYPED, NUMBER, WORD, bare_name, decimal_mark, kind_of
 from unproject.io._options import TableOptions
 from unproject.io._source import Source
 
 KEYS = ("event", "view")
 """The columns that hold names, even where those look like numbers."""
 INDEX_NAMES = ("", "#", "id", "idx", "index", "level_0", "measurement", "no", "no.", "row", "unnamed: 0")
-_DELIMITERS = (",", ";", "\t", " ")
-"""In order of preference. A space stands for any run of spaces and tabs."""
 _SPACES = str.maketrans(dict.fromkeys("\t\v\f\x1c\x1d\x1e\x1f", " "))
-"""What numpy.loadtxt takes for a space."""
-COMMENT = re.compile(r"\s*(?:#(?!N/A|[A-Z/0]+[!?]|#*\s*(?:[,;\t]|$)(?=.))|%\s|```)")
-_UNIT = re.compile(r"[\[(].*[\])]|[kcmµun]?(?:m|s|g|hz)|px|ppm|deg|rad|a\.?u\.?|units?|[-%°Å]?", re.I)
-_CELLS_SEEN = 24
-"""Cells of each line that are classified; more tell nothing new."""
-
-Row = tuple[int, list[str]]
-"""A line's number, and its cells."""
+"""What numpy.loadtxt takes for a space. The separator " " stands for any run of them."""
+_COMMENT = re.compile(r'\s*(?:#(?!N/A|[A-Z/0]+[!?]|#*\s*(?:[,;\t]|$)(?=.))|%\s|```|"?sep=."?$)')
+_USUAL_NAME = re.compile(r"[a-z]_?[0-9]+|[u-z]|cos|sin|event|view|value|noise|offset")
+_BRACKETED = re.compile(r"[\[(].*[\])]")
+_UNIT = re.compile(
+    rf"{_BRACKETED.pattern}|[kcmµun]?(?:m|s|g|hz)|px|ppm|deg|rad|a\.?u\.?|units?|[-%°Å]?", re.I
+)
 
 
 @dataclass(frozen=True)
 class Layout:
-    delimiter: str
-    mark: str
+    delimiter: str = ","
+    mark: str = ""
     """The decimal mark, or "" when the first rows show none."""
-    names: tuple[str, ...]
-    """The header's cells; empty if there is none."""
-    header_line: int
-    first_line: int
-    """Where the data starts, counting from 1."""
-    text_columns: frozenset[int]
     stated: bool = False
     """Whether the user named the decimal mark."""
+    names: tuple[str, ...] = ()
+    """The header's cells; empty if there is none."""
+    header_line: int = 0
+    first_line: int = 1
+    """Where the data starts, counting from 1."""
+    text_columns: frozenset[int] = frozenset()
 
 
-def split_rows(lines: Sequence[str], delimiter: str, first_line: int, source: str) -> Iterator[Row]:
-    """The cells of each line that is neither blank nor a comment, without the blank cells at its end."""
-    kept = ("" if COMMENT.match(line) else line for line in lines)
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+    kinds: str
+    """The `kind_of` each cell."""
+
+
+class _Reading(NamedTuple):
+    delimiter: str
+    header: _Row
+    data: list[_Row]
+    merit: tuple[float, ...]
+
+
+def split_rows(
+    lines: Sequence[str], delimiter: str, first_line: int, source: str, *, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each line that is neither blank nor a comment, less any blank last ones."""
+    kept = ("" if _COMMENT.match(line) else line for line in lines)
     if delimiter == " ":
         kept = (line.translate(_SPACES).strip(" ") for line in kept)
-    reader = csv.reader(
-        (f"{line}\n" for line in kept), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    line = first_line
+    ended, line = (f"{line}\n" for line in kept), first_line
+    reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=strict)
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
@@ -75,171 +89,153 @@ def find_layout(
     head: Sequence[str], source: Source, options: TableOptions, keys: Sequence[str], *, one_column: bool
 ) -> Layout:
     """The layout of the table that starts with these lines. `one_column` says that one is expected."""
-    delimiter = source.delimiter or _find_delimiter(head, source.name, options, one_column)
-    rows = [row for row in _head_rows(head, delimiter) if not re.fullmatch('"?sep=."?', head[row[0] - 1])]
-    known = {bare_name(name) for name in (*KEYS, *keys, *options.columns, *options.event)}
-    header, data = _split_header(rows, known, delimiter)
-    if not data:
-        list(split_rows(head, delimiter, 1, source.name))  # A bad quote is the more useful thing to report.
-        raise InputError(f"{source.name} has no rows of numbers" if rows else f"{source.name} is empty")
-    header_line, names = header or _commented_header(head, data, delimiter)
     labels = {bare_name(name) for name in (*keys, *options.event)}
-    text = {column for column, name in enumerate(names) if bare_name(name) in labels} | _text_columns(data)
-    cells = [cell for _, row in data for i, cell in enumerate(row[:_CELLS_SEEN]) if i not in text]
+    known = {*labels, *map(bare_name, options.columns)} - {"event"}  # Export details name one too.
+    reading = _read(head, options.delimiter, known) if options.delimiter and not source.delimiter else None
+    if reading is None or _is_one_column(reading):
+        readings = [found for mark in source.delimiter or "\t;, " if (found := _read(head, mark, known))]
+        if not readings:
+            rows = list(split_rows(head, ",", 1, source.name))  # A bad quote is more useful to report.
+            raise InputError(f"{source.name} has no rows of numbers" if rows else f"{source.name} is empty")
+        reading = _choose(readings, one_column, options.decimal, source.name)
+    delimiter, header, data, _ = reading
+    text = {i for i, name in enumerate(header.cells) if bare_name(name) in labels} | _text_columns(data)
+    cells = [cell for row in data for i, cell in enumerate(row.cells) if i not in text]
     # A stated comma is for other tables if this has bare commas between cells, or a workbook's own numbers.
-    bare = delimiter == "," and not any('"' in line for line in head)
-    pointed = bare or (source.delimiter and any("." in cell for cell in cells))
+    pointed = (delimiter == "," and '"' not in "".join(head)) or (source.delimiter and "." in "".join(cells))
     stated = "" if pointed and options.decimal == "," else options.decimal
-    mark = stated or decimal_mark(cells, delimiter)
-    return Layout(delimiter, mark, tuple(names), header_line, data[0][0], frozenset(text), bool(stated))
+    mark, names = stated or decimal_mark(cells, delimiter), tuple(header.cells)
+    return Layout(delimiter, mark, bool(stated), names, header.line, data[0].line, frozenset(text))
 
 
-def _head_rows(head: Sequence[str], delimiter: str) -> list[Row]:
-    """As `split_rows`, but a line with a stray quote, such as a title, is split as if quotes were letters."""
-    rows: list[Row] = []
-    start = 0
-    while start < len(head):
-        try:
-            for row in split_rows(head[start:], delimiter, start + 1, ""):
-                rows.append(row)
-            break
-        except InputError:
-            start = max(start, rows[-1][0] if rows else 0)
-            cells = [cell.strip(' "') for cell in head[start].split(None if delimiter == " " else delimiter)]
-            if any(cells) and not COMMENT.match(head[start]):
-                rows.append((start + 1, cells))
-            start += 1
-    return rows
-
-
-def _find_delimiter(head: Sequence[str], source: str, options: TableOptions, one_column: bool) -> str:
-    """The stated separator if this table has it, or else the one that leaves the most digits in numbers."""
-    lines = [line.strip() for line in head if line.strip() and not COMMENT.match(line)][:60]
-    sample = [re.sub("[0-9]{30,}", "1" * 30, line[: 2 * MAX_DIGITS + 2000])[:600] for line in lines]
-    if options.delimiter and any(options.delimiter in line for line in sample[len(sample) // 2 :]):
-        return options.delimiter
-
-    def merit(delimiter: str) -> tuple[int, int]:
-        # Words in the earlier half may be a title, which is no evidence of a separator.
-        split = _head_rows(sample, delimiter)
-        rows = [cells for line, cells in split if 2 * line >= len(sample) + 1 or not _words(cells)]
-        digits = sum(len(re.sub(r"\D+", "", cell)) for cells in rows for cell in cells if is_number(cell))
-        return digits, sum(len(cells) > 1 for cells in rows if any(map(is_number, cells)))
-
-    present = [mark for mark in _DELIMITERS if mark == "," or any(mark in line for line in sample)]
-    best = max(present, key=merit) if len(present) > 1 else ","
-    expected = (one_column and len(sample) > 1) or options.decimal == "," or options.delimiter != ""
-    if best == "," and options.decimal != "." and _is_one_column(sample, source, expected):
-        return ";"
+def _choose(readings: Sequence[_Reading], one_column: bool, mark: str, source: str) -> _Reading:
+    tied = [reading for reading in readings if reading.merit == max(each.merit for each in readings)]
+    # 1,5 is two whole numbers unless something says otherwise. None is written as 05 or -0.
+    for single in filter(_is_one_column, tied):
+        fractions = any(re.match("-0,|.*,0[0-9]", row.cells[0]) for row in single.data)
+        if fractions or (one_column and len(single.data) > 1) or (mark == "," and single.header.cells):
+            return single
+    best, *others = [each for each in tied if each.header.cells or not _is_one_column(each)] or tied
+    usual = [name for name in map(bare_name, best.header.cells) if _USUAL_NAME.fullmatch(name)]
+    if best.delimiter == " " and usual == ["view"] and bare_name(best.header.cells[0]) != "view":
+        line = best.header.line
+        raise InputError(
+            f"{source}, line {line}: start a title with #, or add --delimiter space for a header"
+        )
+    for other in others:
+        for ours, theirs in zip(best.data[::-1], other.data[::-1], strict=False):
+            if len(counts := {ours.kinds.count(NUMBER), theirs.kinds.count(NUMBER)}) > 1:
+                raise InputError(
+                    f"{source} is ambiguous: line {ours.line} may hold {min(counts)} or {max(counts)} "
+                    "numbers; name the separator with --delimiter, or a decimal comma with --decimal"
+                )
     return best
 
 
-def _is_one_column(lines: Sequence[str], source: str, expected: bool) -> bool:
-    """Whether lines like 1,5 are one number with a decimal comma rather than two whole numbers."""
-    numeric = [re.fullmatch(r"[-+]?[0-9]+(,[0-9]+([eE][-+]?[0-9]+)?)?", line) is not None for line in lines]
-    start = numeric.index(True) if any(numeric) else len(lines)
-    pairs = [line for line in lines[start:] if "," in line]
-    if not pairs or sum(numeric) < 0.9 * (len(lines) - start) or (start and "," in lines[start - 1]):
-        return False
-    if expected or any(re.match(r"-0,|.*,0[0-9]", line) for line in pairs):
-        return True
-    if start:
-        raise InputError(
-            f"{source} is ambiguous: under the single name {shown(lines[start - 1])}, {shown(pairs[0])} may "
-            "be one number or two; add --decimal , for one, or --delimiter , for two"
-        )
-    return False
+def _read(head: Sequence[str], delimiter: str, known: set[str]) -> _Reading | None:
+    """The header and the data under one separator, if that leaves any."""
+    try:
+        rows = [_row(*row) for row in split_rows(head, delimiter, 1, "", strict=False)]
+    except InputError:
+        return None
+    if not any(row.kinds.strip(WORD + BLANK) for row in rows):
+        return None
+    # Any title has spaces, so between those a word such as "view" is no sign of a header.
+    header, data = _split_header(rows, delimiter, set() if delimiter == " " else known)
+    header = header or _commented_header(head, data[0], delimiter)
+    named = len(header.cells) > 1 and delimiter != " "
+    sound = named + sum(NUMBER in row.kinds and MISTYPED not in row.kinds for row in data)
+    share = sum(NUMBER in row.kinds for row in data) / len(data)
+    return _Reading(delimiter, header, data, (sound, share, named, _familiarity(header, known)))
 
 
-def numbers_columns(cells: Sequence[str]) -> bool:
-    """Whether the cells are 0, 1, 2...: what pandas writes for columns that have no names."""
-    return bool(cells) and all(cell == str(i) for i, cell in enumerate(cells))
-
-
-def _is_numeric(cell: str) -> bool:
-    return is_number(cell) or resembles_number(cell)
-
-
-def _words(cells: Sequence[str]) -> set[int]:
-    """The columns where a row has text."""
-    seen = enumerate(cells[:_CELLS_SEEN])
-    return {i for i, cell in seen if not _is_numeric(cell) and cell.lower() not in MISSING}
-
-
-def _split_header(rows: Sequence[Row], known: set[str], delimiter: str) -> tuple[Row | None, Sequence[Row]]:
-    """The header, if there is one, and the rows of data. The later rows show what those look like."""
-    numeric = [row for row in rows if any(map(_is_numeric, row[1][:_CELLS_SEEN]))]
+def _split_header(rows: list[_Row], delimiter: str, known: set[str]) -> tuple[_Row | None, list[_Row]]:
+    """The later rows show what data looks like, and the header is among the lines of text above them."""
+    numeric = [row for row in rows if row.kinds.strip(WORD + BLANK)]
     body = numeric[len(numeric) // 2 :]
-    if not body:
-        return None, []
-    text, lengths = _text_columns(body), [len(cells) for _, cells in body]
-    numbered = not any(re.search("[.,][0-9]", cells[0]) for _, cells in body)
+    text, widths = _text_columns(body), [len(row.cells) for row in body]
 
-    def is_wordy(cells: Sequence[str]) -> bool:
-        named = next((i for i, cell in enumerate(cells) if bare_name(cell) not in (*known, *INDEX_NAMES)), 0)
-        if named and (numbered or any(cells[:named])) and numbers_columns(cells[named:]):
-            return True
-        words = _words(cells)
-        titled = words - text or (words and len(cells) == 1)
-        return bool(titled) and not any(map(is_number, cells[:_CELLS_SEEN]))
+    def has_words(row: _Row) -> bool:
+        return row.kinds == WORD or any(kind == WORD and i not in text for i, kind in enumerate(row.kinds))
 
-    def is_keyed(cells: Sequence[str]) -> bool:
-        fits = min(lengths) <= len(cells) and (delimiter != " " or len(cells) <= max(lengths))
-        return fits and not known.isdisjoint(map(bare_name, cells[:_CELLS_SEEN])) and is_wordy(cells)
+    def is_text(row: _Row) -> bool:
+        return (has_words(row) and NUMBER not in row.kinds) or _numbers_columns(row, body[-1])
 
-    # A line that names a known column is the header, whatever stands above it. A repeat of it is an error.
-    if keyed := [cells for _, cells in rows[: rows.index(body[0])] if is_keyed(cells)]:
-        i = [cells for _, cells in rows].index(keyed[-1])
-        below = list(enumerate(rows[i + 1][1]))
-        labelled = any(cell for column, cell in below if column in text)
-        units = not labelled or all(_UNIT.fullmatch(cell) for column, cell in below if column not in text)
-        data = rows[i + 1 + (units and is_wordy(rows[i + 1][1])) :]
-        return _best_header([rows[i]], data, delimiter) or rows[i], data
-    # Otherwise it is among the lines of text above the first row that looks like the later ones.
-    width = max([min(2, *lengths), *(column + 1 for column in range(min(lengths)) if column not in text)])
-    like = (i for i, row in enumerate(rows) if len(row[1]) >= width and _words(row[1]) <= text)
-    typical = (i for i in like if rows[i] in numeric and not is_wordy(rows[i][1]))
-    wordy = [i for i in range(next(typical, rows.index(body[0]))) if is_wordy(rows[i][1])]
-    data = rows[wordy[-1] + 1 if wordy else 0 :]
-    return _best_header([rows[i] for i in wordy[-3:]], data, delimiter), data
+    # "Rows,3" looks like a labelled row. It is passed over only for a familiar header, if no label recurs.
+    alike = [
+        row for row in numeric if len(row.cells) >= min(widths) and not has_words(row) and not is_text(row)
+    ]
+    labels = [row.cells[0] for row in alike]
+    sure = [row for row in alike if WORD not in row.kinds or labels.count(row.cells[0]) > 1]
+    above = [row for row in rows[: rows.index(body[0])] if is_text(row)]
+    above = [
+        row for row in above if all(row < each for each in (sure if _familiarity(row, known) else alike))
+    ]
+    headers = [_with_row_names(row, [each for each in alike if each > row], delimiter) for row in above]
+    fitting = range(max(widths), max(widths) + 1) if delimiter == " " else range(min(2, *widths), sys.maxsize)
+    if not (headers := [row for row in headers if len(row.cells) in fitting or _familiarity(row, known)]):
+        return None, [row for row in rows if not above or row > above[-1]]
 
+    def merit(row: _Row) -> tuple[float, ...]:
+        units = _is_units(row, set()) or len(set(row.cells)) < len(row.cells)
+        return _familiarity(row, known), len(row.cells) >= max(widths), not units
 
-def _best_header(wordy: Sequence[Row], data: Sequence[Row], delimiter: str) -> Row | None:
-    """Of the lines of text above the data, the one that names the columns, rather than a title or units."""
-    lengths = {len(cells) for _, cells in data} or {0}
-    firsts = [cells[0] for _, cells in data]
-    counted = firsts in ([str(start + i) for i in range(len(firsts))] for start in (0, 1))
-    candidates = []
-    for line, cells in wordy:
-        if lengths == {len(cells) + 1} and (
-            (counted and len(data) + len(cells) > 3) or not any(map(is_number, firsts))
-        ):
-            cells = ["", *cells]  # R leaves out the name of its column of row names.
-        fits = len(cells) == max(lengths) if delimiter == " " else len(cells) >= min(2, *lengths)
-        if fits and (len(cells) >= max(lengths) or line == wordy[-1][0]):
-            distinct = len(set(cells)) == len(cells) and all(cells[1:])
-            merit = len(cells) >= max(lengths), not all(map(_UNIT.fullmatch, cells)), distinct, line
-            candidates.append((merit, (line, cells)))
-    return max(candidates)[1] if candidates else None
+    names = max(headers[::-1], key=merit).cells
+    header = next(row for row in headers if row.cells == names)  # A repeat of it is an error.
+    below, *rest = [row for row in rows if row.line > header.line]
+    # Beside a label, text is a typing error unless it spells units.
+    labelled = any(cell for i, cell in enumerate(below.cells) if i in text)
+    units = is_text(below) and not _familiarity(below, known) and (not labelled or _is_units(below, text))
+    return header, rest if units else [below, *rest]
 
 
-def _commented_header(head: Sequence[str], data: Sequence[Row], delimiter: str) -> Row:
+def _row(line: int, cells: list[str]) -> _Row:
+    return _Row(line, cells, "".join(map(kind_of, cells)))
+
+
+def _is_one_column(reading: _Reading) -> bool:
+    return all(len(row.cells) == 1 for row in reading.data)
+
+
+def _is_units(row: _Row, labels: set[int]) -> bool:
+    return all(_UNIT.fullmatch(cell) for i, cell in enumerate(row.cells) if i not in labels)
+
+
+def _familiarity(row: _Row, known: set[str]) -> float:
+    """The share of the cells that are usual or `known` names; 0 unless most are, or one is known."""
+    names = [bare_name(cell) for cell in row.cells if not _BRACKETED.fullmatch(cell)]
+    share = sum(name in known or bool(_USUAL_NAME.fullmatch(name)) for name in names) / max(len(names), 1)
+    return share if share > 0.5 or known.intersection(names) else 0.0
+
+
+def _numbers_columns(row: _Row, data: _Row) -> bool:
+    """Whether the row is the header that pandas gives an array: the name of an index, and 0, 1, 2..."""
+    start = row.cells.index("0") if "0" in row.cells else 0
+    named = start and all(bare_name(cell) in (*KEYS, *INDEX_NAMES) for cell in row.cells[:start])
+    indexed = row.cells[0] or not re.search("[.,][0-9]", data.cells[0])  # Or else the first value is missing.
+    return bool(named and indexed) and row.cells[start:] == list(map(str, range(len(row.cells) - start)))
+
+
+def _with_row_names(row: _Row, data: Sequence[_Row], delimiter: str) -> _Row:
+    """A name for each column. R leaves out that of its row names, and spaces part a name from its unit."""
+    names = [cell for cell in row.cells if delimiter != " " or not _BRACKETED.fullmatch(cell)]
+    counted = any(all(each.cells[0] == str(i) for i, each in enumerate(data, start)) for start in (0, 1))
+    short = {len(each.cells) for each in data} == {len(names) + 1}
+    unnamed = short and ((counted and len(data) + len(names) > 3) or 0 in _text_columns(data))
+    return _row(row.line, [""] * unnamed + names)
+
+
+def _commented_header(head: Sequence[str], first: _Row, delimiter: str) -> _Row:
     """numpy.savetxt puts its header in a comment."""
-    line = data[0][0] - 1
-    if line and COMMENT.match(head[line - 1]):
-        for separator in (delimiter, " "):
-            for _, cells in _head_rows([head[line - 1].lstrip("#% ")], separator):
-                if len(cells) == len(data[0][1]) and not any(map(_is_numeric, cells)):
-                    return line, cells
-    return 0, []
+    if first.line > 1 and _COMMENT.match(comment := head[first.line - 2]):
+        for separator in (delimiter, None):
+            row = _row(first.line - 1, [cell.strip(' "') for cell in comment.lstrip("#% ").split(separator)])
+            if len(row.cells) == len(first.cells) and WORD in row.kinds and not row.kinds.strip(WORD + BLANK):
+                return row
+    return _Row(0, [], "")
 
 
-def _text_columns(data: Sequence[Row]) -> set[int]:
-    """The columns where text outnumbers numbers. Very wide tables are looked at near their edges."""
-    balance: dict[int, int] = {}
-    for _, cells in data:
-        columns = range(len(cells))
-        for i in {*columns[:_CELLS_SEEN], *columns[-4:]}:
-            if cells[i].lower() not in MISSING:
-                balance[i] = balance.get(i, 0) + (-1 if is_number(cells[i]) else 1)
-    return {column for column, excess in balance.items() if excess > 0}
+def _text_columns(rows: Sequence[_Row]) -> set[int]:
+    """The columns where text outnumbers numbers."""
+    columns = enumerate(zip_longest(*(row.kinds for row in rows), fillvalue=BLANK))
+    return {i for i, kinds in columns if 2 * kinds.count(NUMBER) < len(kinds) - kinds.count(BLANK)}

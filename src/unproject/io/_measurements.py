@@ -16,7 +16,7 @@ from unproject._model.views.base import Views
 from unproject.io._arrays import ARCHIVES, read_archive, read_npy
 from unproject.io._cameras import VIEW_FILES, read_view_file
 from unproject.io._cells import bare_name, listed
-from unproject.io._columns import filled, find_all, is_index, number_columns, starts_with_column_numbers
+from unproject.io._columns import filled, is_index, number_columns, starts_with_column_numbers
 from unproject.io._directions import DIRECTION_KEYS, Directions, directions_in, shape_of
 from unproject.io._events import Events
 from unproject.io._guards import suffix
@@ -96,7 +96,7 @@ def read_noise(path: str, names: list[str] | None, options: TableOptions) -> Any
     table = read_alone(path, "noise", options)
     if not isinstance(table, Table):
         return table
-    levels = filled(table, number_columns(table, options, find_all(table, KEYS))).floats
+    levels = filled(table, number_columns(table, options, table.find_all(KEYS))).floats
     if names and (column := table.find("view")) is not None:
         order = number_labels(table.texts[column], {name: i for i, name in enumerate(names)})[1]
         if sorted(order.tolist()) != list(range(len(names))):
@@ -114,6 +114,7 @@ def _open(path: str, name: str, options: TableOptions, *, by_name: bool = False)
     if suffix(path) in ARCHIVES:
         return read_archive(path, [name, "values"] if name in _ONE_EACH else [name], by_name=by_name)
     keys, one_column = DIRECTION_KEYS if name == "directions" else KEYS, name in (*_ONE_EACH, "noise")
+    one_column |= name == "values" and options.decimal == ","
     options = options if name in ("values", "points") else replace(options, event=())
     return open_table(path, options, sheet=name, by_name=by_name, one_column=one_column, keys=keys)
 
@@ -144,14 +145,17 @@ def _without_counters(directions: Any, values: Any, options: TableOptions) -> tu
             break
     indexed = [isinstance(part, Table) and _has_bare_index(part) for part in pair]
     named = isinstance(pair[1], Table) and is_index(pair[1], 0)
-    if indexed[0] and find_all(pair[0], options.columns):
+    if indexed[0] and pair[0].find_all(options.columns):
         indexed[0] = False
     elif indexed[0] and not (indexed[1] or named):
         raise InputError(
             f"{pair[0].source}: column 1 counts the rows, and may not be a coordinate; "
             "name those that are, as in --columns column2 column3"
         )
-    pair = [_without_index(part) if cut else part for part, cut in zip(pair, indexed, strict=True)]
+    pair = [
+        part.named(["index", *[""] * (part.width - 1)]) if cut else part
+        for part, cut in zip(pair, indexed, strict=True)
+    ]
     return pair[0], pair[1]
 
 
@@ -166,11 +170,6 @@ def _has_bare_index(table: Table) -> bool:
     if table.layout.names or len(first) < 3 or first[0] not in (0, 1) or (np.diff(first) != 1).any():
         return False
     return bool(np.any(np.nan_to_num(table.floats[:200, 1:]) % 1))
-
-
-def _without_index(table: Table) -> Table:
-    names = ("index", *[""] * (table.floats.shape[1] - 1))
-    return replace(table, layout=replace(table.layout, names=names))
 
 
 def _directions(opened: Any, options: TableOptions) -> Directions:

@@ -12,7 +12,7 @@ import numpy as np
 from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers, as_numbers
 from unproject.io._arrays import read_archive, read_npy
-from unproject.io._columns import checked, filled, find_all, number_columns
+from unproject.io._columns import checked, filled, number_columns
 from unproject.io._events import event_names
 from unproject.io._guards import reading, suffix
 from unproject.io._measurements import read_alone
@@ -43,9 +43,9 @@ def read_points(path: str, d: int, options: TableOptions) -> Any:
     if not isinstance(table, Table):
         return table
     # A batch is written with one column `event`, whichever columns named its events.
-    named = options.event and len(find_all(table, options.event)) == len(options.event)
-    events = event_columns(table, options) if named else find_all(table, ["event"])
-    columns = number_columns(table, options, [*events, *find_all(table, _MARKS)])
+    named = options.event and len(table.find_all(options.event)) == len(options.event)
+    events = event_columns(table, options) if named else table.find_all(["event"])
+    columns = number_columns(table, options, [*events, *table.find_all(_MARKS)])
     if not events:
         return filled(table, columns)
     starts, names = event_names(table, events)

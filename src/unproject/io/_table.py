@@ -19,7 +19,7 @@ from unproject._model.errors import InputError
 from unproject._model.limits import MAX_MAGNITUDE, memory_budget
 from unproject._model.numbers import Numbers, to_float
 from unproject._model.types import Bools, Floats, Ints, Objects
-from unproject.io._cells import MISSING, bare_name, complaint, listed, plain_number, shown
+from unproject.io._cells import BLANK, NUMBER, bare_name, kind_of, label, listed, plain_number, shown
 from unproject.io._layout import KEYS, Layout, find_layout, split_rows
 from unproject.io._options import TableOptions
 from unproject.io._source import Source, count, open_source
@@ -46,6 +46,15 @@ class Table:
     faults: dict[tuple[int, int], str] = field(default_factory=dict)
     """What is wrong with a cell, by line and column."""
 
+    @classmethod
+    def of(cls, floats: Floats, source: str) -> Table:
+        if floats.ndim != 2:
+            raise InputError(f"{source} must hold a table, not an array of shape {floats.shape}")
+        return cls(source, Layout(), np.arange(len(floats)) + 1, floats)
+
+    def named(self, names: Iterable[str]) -> Table:
+        return replace(self, layout=replace(self.layout, names=tuple(names)))
+
     def __len__(self) -> int:
         return len(self.lines)
 
@@ -71,6 +80,10 @@ class Table:
             raise InputError(f"{self.source}, line {self.layout.header_line}: two columns are named {name}")
         return found[0] if found else None
 
+    def find_all(self, names: Iterable[str]) -> list[int]:
+        """The columns with these names, as far as the table has them."""
+        return [column for name in names if (column := self.find(name)) is not None]
+
     def require(self, name: str, option: str) -> int:
         """The column that an option names."""
         if (column := self.find(name)) is None:
@@ -93,8 +106,29 @@ class Table:
                 yield rows[line], self.error(line, column, problem)
 
     def check(self, columns: Sequence[int]) -> None:
+        """Raise unless these columns hold only numbers and gaps."""
+        self.refuse_text(columns)
         for _, error in self.errors(columns):
             raise error
+
+    def refuse_text(self, columns: Iterable[int]) -> None:
+        for column in sorted(set(columns) & set(self.texts)):
+            cells = [cell.strip() for cell in self.texts[column]]
+            row = next((i for i, cell in enumerate(cells) if kind_of(cell) not in (NUMBER, BLANK)), 0)
+            try:
+                read_cell(cells[row], self.layout)
+            except InputError as error:
+                raise self.error(self.lines[row], column, str(error)) from None
+            raise self.error(self.lines[row], column, "the column holds names, and must hold numbers")
+
+    def is_empty(self, column: int) -> bool:
+        if column in self.texts or not np.isnan(self.floats[0, column]):
+            return False
+        return bool(np.isnan(self.floats[:, column]).all()) and all(column != at for _, at in self.faults)
+
+    def labels(self, column: int) -> list[str]:
+        """A column's cells as the names of something."""
+        return [label(str(cell)) for cell in self.texts.get(column, self.floats[:, column]).tolist()]
 
     def numbers(self, columns: Sequence[int]) -> Numbers:
         whole = Numbers(self.floats, self.given)
@@ -334,13 +368,8 @@ def _parse_cells(text: str, first_line: int, source: str, layout: Layout, exact:
 
 def read_cell(cell: str, layout: Layout) -> tuple[str | None, float]:
     """A cell's number as text and as a float. An error's text does not say where the cell is."""
-    mark = layout.mark
-    dotted = mark == "," and "." not in cell and plain_number(cell.replace(",", "."), ".")
-    number = dotted or plain_number(cell, mark, stated=layout.stated)
-    if number is None:
-        if cell.lower() in MISSING:
-            return None, np.nan
-        raise InputError(complaint(cell, mark))
+    if (number := plain_number(cell, layout.mark, layout.stated)) is None:
+        return None, np.nan
     try:
         value = to_float(number)
     except InputError as error:

@@ -17,13 +17,11 @@ from unproject._model.types import Bools, Ints
 from unproject.io._cells import MISSING, label, listed, shown
 from unproject.io._columns import (
     chosen_columns,
-    find_all,
     in_named_order,
     note_unused,
     number_columns,
     plain_columns,
     series,
-    text_error,
 )
 from unproject.io._long import VALUE_NAMES, arrange, number_labels
 from unproject.io._options import TableOptions
@@ -58,14 +56,13 @@ class ValueColumns:
         view, noise = table.find("view"), table.find("noise")
         event = event_columns(table, options)
         attributes = {name: table.require(name, "--attributes") for name in options.attributes}
-        measured = [*attributes.values(), *find_all(table, ["noise"])]
+        measured = [*attributes.values(), *table.find_all(["noise"])]
         if view in [*event, *measured] and view is not None:
             raise InputError(f"{table.source}: the column view names the views, and can be nothing else")
         for column in set(measured) & set(event):
             raise InputError(f"{table.source}: column {shown(table.title(column))} names the events already")
-        for column in set(measured) & set(table.texts):
-            raise text_error(table, column)
-        reserved = [*find_all(table, ["view"]), *event, *measured]
+        table.refuse_text(measured)
+        reserved = [*table.find_all(["view"]), *event, *measured]
         noise = None if options.noise_stated else noise
         used = [column for column in reserved if column != table.find("noise") or column == noise]
         if view is None:
@@ -188,7 +185,7 @@ def names_events(name: str) -> bool:
 def event_columns(table: Table, options: TableOptions) -> list[int]:
     """The columns that together name an event; none if the table is one event."""
     if not options.event:
-        return find_all(table, ["event"])
+        return table.find_all(["event"])
     if options.event == ("none",) and table.find("none") is None:
         return []
     return list(dict.fromkeys(table.require(name, "--event") for name in options.event))
@@ -197,9 +194,8 @@ def event_columns(table: Table, options: TableOptions) -> list[int]:
 def _long_columns(table: Table, r: int, options: TableOptions, reserved: Sequence[int]) -> list[int]:
     if not (columns := chosen_columns(table, options, reserved)):
         for names in VALUE_NAMES.get(r, []):
-            if len(named := [column for column in find_all(table, names) if column not in reserved]) == r:
-                for column in set(named) & set(table.texts):
-                    raise text_error(table, column)
+            if len(named := [column for column in table.find_all(names) if column not in reserved]) == r:
+                table.refuse_text(named)
                 return named
         columns = plain_columns(table, reserved)
         columns = in_named_order(table, columns, options) if r > 1 else columns
