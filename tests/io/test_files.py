@@ -3,10 +3,12 @@
 import io
 import os
 import struct
+import sys
 import zipfile
 import zlib
 from decimal import Decimal
 from fractions import Fraction
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -18,7 +20,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unproject import InputError
-from unproject.io import TableOptions, _source, read_directions, read_measurements, read_points, write_whole
+from unproject.io import (
+    TableOptions,
+    _arrays,
+    _source,
+    read_directions,
+    read_measurements,
+    read_points,
+    write_whole,
+)
 from unproject.io._spelling import decimal_text, text_cell
 
 PLANES = "view,w1,w2\nX,1,0\nY,0,1\nU,0.6,0.8\n"
@@ -194,7 +204,11 @@ def test_archives_that_would_expand_past_memory_are_refused_unread():
             read_directions(name)
 
 
-def test_a_mat_file_that_crashes_scipy():
+@pytest.mark.parametrize("platform", [sys.platform, "darwin"])
+def test_a_mat_file_that_crashes_scipy(monkeypatch, platform):
+    monkeypatch.setattr(_arrays, "sys", SimpleNamespace(platform=platform))
+    scipy.io.savemat("w.mat", {"directions": W})
+    assert np.array_equal(read_directions("w.mat").views, W)
     file = io.BytesIO()
     scipy.io.savemat(file, {"directions": W})
     numbers = struct.pack("<II", 9, W.nbytes)

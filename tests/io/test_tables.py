@@ -100,6 +100,7 @@ def test_tables_as_people_save_them_keep_every_digit(tmp_path, form):
         ('1,2\n3,"4\n5,6\n', r"line 2: a quote"),
         ('1,2\n3,"1"5\n', r"line 2: a quote"),
         ("1," * 2_000_000, "limit of 1,000,000 cells"),
+        ("view,angle\nX,0\nY,90\n", "give the cosine and sine of 'angle'"),
         ("a,b\n", "has no rows of numbers"),
         ("\n\n", "is empty"),
         ("1,2\n".encode("utf-16-le"), "name its encoding with --encoding"),
@@ -311,6 +312,14 @@ def test_the_quick_reader_agrees_with_the_careful_one(tmp_path, text):
 )
 def test_options_settle_what_a_table_leaves_open(tmp_path, text, options, expected):
     assert read_directions(save(tmp_path, text), TableOptions(**options)).views.floats.tolist() == expected
+
+
+@pytest.mark.parametrize("word", ["\u2212x", "\u0394x", "\u221a2", "µm", "Größe", "€"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_few_letters_show_the_encoding(tmp_path, word, encoding):
+    name = word.encode(encoding, "replace")
+    text = f"{name.decode(encoding)},b\n1,2\n".encode(encoding)
+    assert read_table(save(tmp_path, text), TableOptions()).name(0) == name.decode(encoding)
 
 
 def test_the_encoding_shows_far_down_a_table(tmp_path, monkeypatch):

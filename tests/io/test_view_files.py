@@ -87,6 +87,14 @@ def test_dlt_tables_either_way_round(turn, tmp_path):
     assert isinstance(read_views(tmp_path / "directions.csv"), Projections)
 
 
+def test_named_dlt_coefficients_stand_in_any_order(tmp_path):
+    matrices, names = ring().matrices.reshape(4, 12), [f"l{i}" for i in range(11, 0, -1)]
+    np.savetxt(
+        tmp_path / "dlt.txt", matrices[:, 10::-1] / matrices[:, 11:], header=" ".join(names), comments=""
+    )
+    np.testing.assert_allclose(read_views(tmp_path / "dlt.txt").project(POINTS), ring().project(POINTS))
+
+
 def test_a_calibration_table(tmp_path):
     rows = [
         np.column_stack([np.full(100, i + 1), each, POINTS]) for i, each in enumerate(RIG.project(POINTS))

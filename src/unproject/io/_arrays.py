@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import faulthandler
 import math
+import multiprocessing
 import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
@@ -19,6 +21,7 @@ from unproject.io._cells import shown
 from unproject.io._guards import check_expansion, reading, suffix
 
 ARCHIVES = (".npz", ".mat")
+_ROLES = ("directions", "values", "magnitudes", "intensities", "points")
 _COMPRESSED = 15
 """The type of a compressed variable in a MAT-file."""
 
@@ -46,18 +49,7 @@ def _choose(path: str, names: Sequence[str], by_name: bool, held: list[str]) -> 
     for name in names:
         if name in known:
             return known[name]
-    if (
-        not by_name
-        and len(held) == 1
-        and held[0].lower()
-        not in (
-            "directions",
-            "values",
-            "magnitudes",
-            "intensities",
-            "points",
-        )
-    ):
+    if not by_name and len(held) == 1 and held[0].lower() not in _ROLES:
         return held[0]
     contents = ", ".join(map(shown, held[:10])) or "nothing"
     raise InputError(f"{path} has no array named {' or '.join(names)}; it holds {contents}")
@@ -85,11 +77,13 @@ def _plain(array: Any, path: str) -> Any:
 
 def _read_mat(path: str, choose: Callable[[list[str]], str]) -> Any:
     """In a process of its own, because SciPy's reader crashes on some damaged files."""
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+    from loky import BrokenProcessPool, ProcessPoolExecutor
 
+    # Forking is quickest. Where it is not safe, loky starts a process without running the caller's script.
+    context = multiprocessing.get_context("fork") if sys.platform == "linux" else None
     import_module("scipy.io.matlab")  # Once here, rather than in each child.
     try:
-        with ProcessPoolExecutor(1, initializer=faulthandler.disable) as pool:
+        with ProcessPoolExecutor(1, context=context, initializer=faulthandler.disable) as pool:
             return pool.submit(_load_mat, path, choose).result()
     except BrokenProcessPool:
         raise InputError(f"{path} is not a readable .mat file: it is damaged") from None

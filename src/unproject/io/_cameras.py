@@ -7,6 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from unproject._model.views.base import FILE_FORMAT, FILE_VERSION, Views
 from unproject._model.views.cameras import Cameras
 from unproject._model.views.projections import Projections
 from unproject._model.views.tilt import TiltSeries
-from unproject.io._columns import checked, note_unused, plain_columns
+from unproject.io._columns import checked, in_named_order, note_unused, plain_columns
 from unproject.io._guards import reading, suffix
 from unproject.io._options import TableOptions
 from unproject.io._table import Table
@@ -54,8 +55,9 @@ def cameras_in(table: Table, options: TableOptions) -> NamedViews | None:
         return None
     labels = table.find_all(["view", "camera"])
     columns = plain_columns(table, [*labels, *table.texts])
+    ordered = in_named_order(table, columns, replace(options, notes=[]))
     # DLTdv and easyWand write a column for each camera.
-    for rows, named in (table.floats[:, columns].T, []), (table.floats[:, columns], labels):
+    for rows, named in (table.floats[:, columns].T, []), (table.floats[:, ordered], labels):
         if rows.shape[1] == _DLT_COEFFICIENTS and len(rows) > 1:
             sizes = [np.linalg.norm(rows[:, at : at + 3], axis=1) for at in (0, 4, 8)]
             if np.mean((sizes[2] > 0) & (_SHORTEST_FOCAL * sizes[2] < np.minimum(*sizes[:2]))) >= 0.5:

@@ -25,7 +25,8 @@ _SPELLED = {
 _EITHER_WAY = re.compile(r"[-+\u2212\u2013]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """A mark that may be a decimal mark or a thousands separator."""
 _NEAR_MISS = re.compile(
-    r"(?!\d+[-/:]\d|\d+\.\d+\.\d|\d+[A-Z])[-+(\u2212]*[OolI]?[.,]?\d.*|[-+]?(?i:inf|infinity)|#[A-Z/0]+[!?]"
+    r"(?!\d+[-/:]\d|\d+\.\d+\.\d|\d+[A-Z])[-+(\u2212]*([OolI]\d*[.,]|[.,])?\d.*"
+    r"|[-+]?(?i:inf|infinity)|#[A-Z/0]+[!?]"
 )
 """Text that starts as a number does and is no date or name like 2D, or an infinity, or a formula's error."""
 _BRACKETED = re.compile(r"(?<=\S)\s*[\[(][^\d\])][^\])]*[\])]$")

@@ -23,6 +23,7 @@ from unproject.io._table import Table, read_cell
 
 _LIMITS = {"period": np.inf, "low": -np.inf, "high": np.inf}
 """The columns that may be infinite, and what a blank means in each."""
+_ANGLE = re.compile(r"(angle|tilt|theta|phi)s?(?![a-z0-9])", re.IGNORECASE)
 DIRECTION_KEYS = (*KEYS, *_LIMITS)
 """The columns to keep as text when a table of directions is opened."""
 
@@ -53,6 +54,11 @@ def shape_of(array: Any) -> tuple[int, ...]:
 
 def directions_in(table: Table, options: TableOptions) -> Directions:
     """The views of a table that was opened with `DIRECTION_KEYS`: cameras, or else directions."""
+    for column, cells in table.texts.items():
+        if re.fullmatch(r"\s*(grand )?totals?:?\s*", cells[-1].lower()):
+            raise table.error(
+                table.lines[-1], column, f"{shown(cells[-1])} is no view; delete the row, or rename it"
+            )
     cameras = cameras_in(table, options)
     return _plain_directions(table, options) if cameras is None else Directions.of(*cameras)
 
@@ -60,14 +66,15 @@ def directions_in(table: Table, options: TableOptions) -> Directions:
 def _plain_directions(table: Table, options: TableOptions) -> Directions:
     if table.find("event") is not None:
         raise InputError(f"{table.source} has an event column, but comes first: give the directions first")
-    for column, cells in table.texts.items():
-        if re.fullmatch(r"\s*(grand )?totals?:?\s*", cells[-1].lower()):
-            raise table.error(
-                table.lines[-1], column, f"{shown(cells[-1])} is no view; delete the row, or rename it"
-            )
     names, rows = _rows_of_views(table)
     reserved = table.find_all(("view", "noise", "offset", *_LIMITS))
-    directions = filled(table, number_columns(table, options, reserved)).map(lambda array: array[rows])
+    columns = number_columns(table, options, reserved)
+    if not options.columns and (angles := [i for i in columns if _ANGLE.match(table.name(i))]):
+        name = shown(table.name(angles[0]))
+        raise InputError(
+            f"{table.source}: give the cosine and sine of {name}, or name coordinates with --columns"
+        )
+    directions = filled(table, columns).map(lambda array: array[rows])
     noise, offsets = (_column(table, name, rows) for name in ("noise", "offset"))
     levels = None if noise is None else noise.floats
     if offsets is None and not table.find_all(list(_LIMITS)):

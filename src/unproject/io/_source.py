@@ -24,7 +24,7 @@ MAX_PIPED = 1 << 30
 """Bytes taken from a pipe, which must be held in memory because it cannot be read twice."""
 MAX_LINE = 1 << 28
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""What spreadsheets save, the strictest first. A header is too short to tell more code pages apart."""
+"""What spreadsheets save. A header is too short to tell more code pages apart."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def open_source(
 
 
 def _decodable(source: Source, stated: str) -> Source:
-    """The source with its encoding. Only lines that are not plain ASCII have one to speak of."""
+    """The source with its encoding, which only lines that are not plain ASCII can show."""
     with source.open() as file:
         pieces = iter(lambda: file.read(BLOCK) + file.readline(BLOCK), b"")
         sample = next((piece for piece in pieces if not piece.isascii() or b"\0" in piece), None)
@@ -102,11 +102,12 @@ def _decodable(source: Source, stated: str) -> Source:
         return source if sample is None else replace(source, encoding=stated)
     from charset_normalizer import from_bytes
 
-    # Digits look like noise to it, so nothing is rejected for that. UTF-16 needs an even length.
-    matches = from_bytes(sample + b" " * (len(sample) % 2), cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not matches:
+    # A table is no prose, so the library is given none of it to judge. UTF-16 needs an even length.
+    sample += b" " * (len(sample) % 2)
+    match = from_bytes(sample, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS).best()
+    if match is None:
         raise _not_text(source.name)
-    return replace(source, encoding=min((match.encoding for match in matches), key=_ENCODINGS.index))
+    return replace(source, encoding=match.encoding)
 
 
 def _not_text(name: str) -> InputError:
