@@ -211,7 +211,8 @@ def _weight(found: Posterior, rival: Reading) -> float:
     if alike and (moved := _lacks(best, rival).sum()) > 2:
         apart = np.sum((np.sort(best.fit.predicted) - np.sort(rival.fit.predicted)) ** 2)
         variance = min(apart / best.level.noise**2, 2 * moved * min(fit.rank, fit.spare)) + 1e-9
-        chance = math.exp(min(-appraisal.chance, DECISIVE)) + appraisal.unfound.sum()
+        # Chance promises a total weight, and so more rivals the further they lag.
+        chance = math.exp(min(lead - appraisal.chance, DECISIVE)) + appraisal.unfound.sum()
         lead = min(lead, float(lead**2 / (8 * variance) + math.log1p(chance / _TWINS)))
     return math.exp(min(-lead, DECISIVE))
 

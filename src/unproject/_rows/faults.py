@@ -21,6 +21,7 @@ from unproject._model.observations import Recorded
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.scaling import Scaling, log_jacobian
+from unproject._rows.alignment import align
 from unproject._rows.alternation import arrange
 from unproject._rows.errors import point_variances
 from unproject._rows.frame import CLEAN, Frame
@@ -43,6 +44,7 @@ from unproject._rows.reading import Reading
 _MOST_GROSS = 0.3
 _STEPS, _SETTLED = 40, 0.05
 """EM ends when a step moves the points by this many standard errors, in the mean."""
+_SHRINKING = 0.95
 _STRIPPED = 30.0
 """Misses that raise the variance of a row's prediction this many times have left it unchecked."""
 
@@ -67,7 +69,7 @@ def _looks_faulty(plain: Reading) -> bool:
         scores.append(_kurtosis(plain.labelled.residual**2 / slack) * (1 - 1 / frame.k))
     sizes = np.abs(plain.fit.predicted + (frame.directions @ frame.centroid)[:, None])
     sizes -= sizes.mean()
-    trend = max(float(np.vdot(squares / squares.mean(), sizes)), 0) ** 2 / (
+    trend = max(float(np.vdot(squares / (squares.mean() + 1e-300), sizes)), 0) ** 2 / (
         2 * np.vdot(sizes, sizes) + 1e-300
     )
     return max(*scores, trend / 2) > PRICE
@@ -119,10 +121,9 @@ class _Fit:
         ratio = float(np.vdot(self.weights, scores) / self.weights.sum())  # The law was chosen on a sample.
         self.law, self.scores = law._replace(scale=law.scale * math.sqrt(ratio)), scores / ratio
 
-    def refit(self) -> float:
+    def refit(self, weights: Floats, expected: Floats) -> float:
         """Returns how far the points moved, in standard errors."""
-        basis, weights = self.fit.basis, self.weights / self.growth**2
-        _, seen, _, expected, _, _ = self.labels
+        basis, seen = self.fit.basis, weights > 0
         step, leverage = np.empty((self.fit.rank, weights.shape[1])), np.empty_like(weights)
         band = max(2**21 // basis.size, 1)
         for part in (slice(j, j + band) for j in range(0, weights.shape[1], band)):
@@ -138,6 +139,25 @@ class _Fit:
         moved = float(np.vdot(weights, (basis @ step) ** 2)) / step.size
         return math.sqrt(moved) / max(self.law.scale, 2 * rounding(self.predicted) / _SETTLED)
 
+    def concentrate(self) -> None:
+        """Fit each point to the better half of its values, for as long as their misfit shrinks.
+
+        Gross values drag least squares and swell its residuals, until they pass for Gaussian noise.
+        """
+        ones, taken = np.ones_like(self.slack), arrange(self.values[:, : self.slack.shape[1]], self.predicted)
+        middle = (len(ones) + self.fit.rank) // 2  # A point can match any `rank` values.
+        before = math.inf
+        for _ in range(_STEPS):
+            misfit = np.abs(taken - self.cavity)
+            scales = np.partition(misfit, middle, axis=0)[middle] + rounding(self.cavity)
+            self.law = Law(float(scales.max()), TAILS[-1])
+            if (typical := math.exp(np.log(scales).mean())) > _SHRINKING * before:
+                return
+            self.refit((1 + (misfit / scales) ** 2) ** -2, taken)
+            gates = ones * np.log(stray_range(self.predicted) / MISSTATED / scales + 1 / MISSTATED)
+            places = align(self.cavity, self.values, ones * scales, gates, TAILS[-1], None)
+            taken, before = np.take_along_axis(self.values, np.maximum(places, 0), axis=1), typical
+
     def run(self) -> bool:
         """Whether the points kept enough values to be fitted."""
         rate = MISSTATED
@@ -149,7 +169,8 @@ class _Fit:
                 return False
             self.reweigh()
             rate = min((self.gross + UNSEEN) / self.slack.size, _MOST_GROSS)
-            if self.refit() < _SETTLED and step and self.law.scale > 0.8 * before:
+            moved = self.refit(self.weights / self.growth**2, self.labels.expected)
+            if moved < _SETTLED and step and self.law.scale > 0.8 * before:
                 break
         return True
 
@@ -228,6 +249,8 @@ def read_faulty(
 ) -> Reading | None:
     """The reading nearest to rough points; None if they keep too few values, or it is the plain one."""
     em = _Fit(problem, scaling, points, deadline)
+    if plain is not None:
+        em.concentrate()
     if not em.run() or (plain is not None and em.widths is None and not em.gross and not em.law.departures):
         return None
     return FaultyReading(problem, scaling, em, plain)

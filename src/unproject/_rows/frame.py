@@ -74,6 +74,14 @@ class Frame:
         squares = float(self.mean_misfit @ self.mean_misfit)
         return math.sqrt(self.k * squares / self.noise_dof) if self.noise_dof else 0.0
 
+    @property
+    def evidence_of_means(self) -> float:
+        """The log odds that they give against independent values, whose means vary as much as the rest."""
+        if not self.noise_dof or self.spread <= CLEAN * self.rounding:
+            return 0.0
+        share, dof = min(max(self.mean_noise, self.rounding) / self.spread, 1.0) ** 2, self.noise_dof
+        return Sample(dof * share, dof).log_likelihood() + dof * (math.log(2 * math.pi) + share) / 2
+
     @cached_property
     def hints(self) -> list[Sample]:
         """What shows the noise whatever the labels: the row means, and then any stated level."""

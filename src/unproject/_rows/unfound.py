@@ -34,8 +34,10 @@ _TEMPERING, _ROUGHNESS, _BY_CHANCE = 0.35, 0.5, 0.2
 """The expected weight of chance readings is mostly that of rare ones, so under noise their real weight is
 a power of it, times a factor. Each unknown that labels leave in doubt adds peaks that share points. Fitted
 to the outcomes of near-threshold problems, as are the next two."""
-_NO_POINTS, _NO_POINTS_TEMPERING = 0.028, 0.25
-"""The same for values with no points behind them. No agreement between starts speaks against that."""
+_TRAP, _TRAP_TEMPERING = 0.028, 0.25
+"""The same for a wrong reading that draws every start, so that no agreement speaks against it."""
+_NO_POINTS = 0.2
+"""The prior odds of values with no points behind them. A fit that is no better than chance is unreliable."""
 _REGROUPED = 0.05
 """The share of a group's expected relabellings that the search for rivals misses."""
 _EXACT_MARGIN = math.log(10)
@@ -73,6 +75,8 @@ class Appraisal:
     """For each point, the odds of the readings without it that more starts could find."""
     chance: float = -math.inf
     """The log odds against all the readings that fit by chance, as expected before any search."""
+    by_means: float = 0.0
+    """What the row means add to the log odds that there are points at all."""
     roughness: float = 0.0
     suspect: float = 0.0
     """The odds that a better reading exists, because the whole fits worse than it should."""
@@ -94,7 +98,8 @@ class Appraisal:
         odds = [
             math.log(unsearched * _BY_CHANCE) - _TEMPERING * (self.chance - self.roughness),
             math.log(unsearched * self.suspect + 1e-300),
-            math.log(_NO_POINTS) - _NO_POINTS_TEMPERING * self.chance,
+            math.log(_TRAP) - _TRAP_TEMPERING * self.chance,
+            math.log(_NO_POINTS) - self.chance - self.by_means,
         ]
         return -float(np.logaddexp.reduce(odds))
 
@@ -134,6 +139,7 @@ def appraise(reading: Reading, candidate: Candidate) -> Appraisal:
     _refit_exactly(found, reading)
     listed = _list(found, reading, candidate)
     found.chance = math.inf if listed else reading.odds(found.rows)
+    found.by_means = frame.evidence_of_means
     found.roughness = _ROUGHNESS * frame.fit.rank * (k - 1) * reading.lost
     if k > 1 and frame.n > 1 and not listed:
         _weigh_neighbours(found, reading)
