@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from unproject._model.design import Design
 from unproject._model.types import Floats
-from unproject._numerics.least_squares import independent_rows
+from unproject._numerics.least_squares import EPSILON, LeastSquares, independent_rows
 from unproject._numerics.scaling import Scaling, rows_are_unequal, scale_design
 
 _UNCOUPLED = 1e-10
@@ -74,21 +74,24 @@ def _scaling(design: Design) -> Scaling:
     return design.derived(scale_design, design.derived(rows_are_unequal))
 
 
-def _one_row_ties_all(matrix: Floats, coupling: float) -> bool:
-    """The usual case, and quick to see: row d + 1 takes all of the first d to express."""
-    d = matrix.shape[1]
-    if len(matrix) <= d:
-        return False
-    factors, _, coefficients, singular = lapack.dgesv(matrix[:d].T, matrix[d])
-    pivots, sizes = np.abs(np.diag(factors)), np.abs(coefficients)
-    steady = not singular and pivots.min() > 1e-4 * pivots.max()
-    return bool(steady and sizes.min() > 1000 * coupling * max(sizes.max(), 1))
+def _one_row_ties_all(fit: LeastSquares, coupling: float) -> bool:
+    """The usual case, and quick to see in the hat matrix, whose entries between blocks are zero.
+
+    A block's leverages add up to its dimension, so rows with less than 1 between them hide none.
+    """
+    condition = math.sqrt(fit.squared_lengths.sum() * fit.variances.sum())
+    row, least = int(fit.leverage.argmax()), 1000 * max(coupling, condition * EPSILON)
+    untied = (
+        fit.misfit(np.eye(1, len(fit.matrix), row)[0]) ** 2 <= least**2 * fit.leverage[row] * fit.leverage
+    )
+    untied[row] = False
+    return bool(fit.leverage[untied].sum() < 0.5)
 
 
 def _blocks(design: Design, coupling: float) -> list[tuple[Floats, Floats]]:
     """For each independent block, a basis of its directions and the matching columns of the inverse."""
     scaling = design.derived(_scaling)
-    if scaling.fit.rank < design.d or _one_row_ties_all(scaling.fit.matrix, coupling):
+    if scaling.fit.rank < design.d or _one_row_ties_all(scaling.fit, coupling):
         return []
     lengths = np.maximum(np.linalg.norm(scaling.fit.matrix, axis=1), 1e-300)
     rows = scaling.fit.matrix / lengths[:, None]

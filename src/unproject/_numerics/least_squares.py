@@ -11,42 +11,84 @@ from scipy.linalg import blas, lapack
 from unproject._model.types import Floats, Ints
 
 EPSILON = float(np.finfo(np.float64).eps)
+MOST_LEVERAGE = 0.9
+"""Holding out a row beyond this leverage would amplify its own noise instead."""
+_COPIED = 40_000
 
 
 class LeastSquares:
     """A factorised matrix of directions, shape (n, d), of any rank."""
 
     def __init__(self, matrix: Floats) -> None:
-        self.matrix = matrix
-        basis, inverse, free = _factorise_quickly(matrix) or _factorise(matrix)
-        self.basis: Floats = basis
-        """Orthonormal columns that span those of the matrix, shape (n, rank)."""
+        self.matrix, inverse, free = matrix, _invert_quickly(matrix), np.empty((0, matrix.shape[1]))
+        self._quick = inverse is not None
+        if inverse is None:
+            self.basis, inverse, free = _factorise(matrix)
         self.inverse: Floats = inverse
         """Takes coordinates in `basis` to points, shape (d, rank)."""
         self.free: Floats = free
         """Rows that span what no direction sees, shape (d - rank, d)."""
-        self.rank: int = basis.shape[1]
+        self.rank: int = inverse.shape[1]
         self.spare: int = len(matrix) - self.rank
 
     @cached_property
+    def basis(self) -> Floats:
+        """Orthonormal columns that span those of the matrix, shape (n, rank). It costs as much as the rest."""
+        return np.asarray(blas.dtrmm(1.0, self.inverse, self.matrix.T, trans_a=True).T)
+
+    @cached_property
+    def rough_basis(self) -> Floats:
+        """The basis in float32, which is twice as quick to form and to apply."""
+        if not self._quick:
+            return self.basis.astype(np.float32)
+        single = self.matrix.astype(np.float32, order="C")
+        return np.asarray(blas.strmm(1.0, self.inverse, single.T, trans_a=True, overwrite_b=True).T)
+
+    @cached_property
     def leverage(self) -> Floats:
-        return np.asarray(np.minimum(np.einsum("ij,ij->i", self.basis, self.basis), 1.0))
+        leverage = np.vecdot(self.rough_basis, self.rough_basis).astype(np.float64)
+        if leverage.max() > MOST_LEVERAGE or not self._quick:  # What a row lacks of 1 needs every digit.
+            leverage = np.minimum(np.vecdot(self.basis, self.basis), 1.0)
+        return np.asarray(leverage)
 
     @cached_property
     def squared_lengths(self) -> Floats:
-        return np.asarray(np.einsum("ij,ij->i", self.matrix, self.matrix))
+        return np.asarray(np.vecdot(self.matrix, self.matrix))
+
+    @cached_property
+    def variances(self) -> Floats:
+        """Of each coordinate of a solution, for unit noise in the targets."""
+        return np.asarray(np.einsum("ij,ij->i", self.inverse, self.inverse))
 
     @cached_property
     def strengths(self) -> Floats:
         """The squared singular values."""
         return np.asarray(scipy.linalg.svdvals(self.inverse) ** -2)
 
+    def project(self, points: Floats) -> Floats:
+        return _times(self.matrix, points)
+
+    def coordinates(self, targets: Floats) -> Floats:
+        """Of each column of targets, in `basis`."""
+        if self._quick:
+            return _times(self.inverse.T, _times(self.matrix.T, targets))
+        return _times(self.basis.T, targets)
+
     def solve(self, targets: Floats) -> Floats:
         """The best x in `matrix @ x = targets`, for each column of targets."""
-        return self.inverse @ (self.basis.T @ targets)
+        return _times(self.inverse, self.coordinates(targets))
 
     def misfit(self, targets: Floats) -> Floats:
-        return targets - self.basis @ (self.basis.T @ targets)
+        if self._quick:
+            return targets - self.project(self.solve(targets))
+        return targets - _times(self.basis, self.coordinates(targets))
+
+
+def _times(matrix: Floats, columns: Floats) -> Floats:
+    """BLAS copies a matrix before a product with another, which takes longer than two products with vectors."""
+    if columns.shape[1:] != (2,) or matrix.size < _COPIED:
+        return matrix @ columns
+    return np.column_stack([matrix @ np.ascontiguousarray(column) for column in columns.T])
 
 
 def _factorise(matrix: Floats) -> tuple[Floats, Floats, Floats]:
@@ -60,7 +102,7 @@ def _factorise(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return basis @ left[:, :rank], right[:rank].T / singular[:rank], right[rank:]
 
 
-def _factorise_quickly(matrix: Floats) -> tuple[Floats, Floats, Floats] | None:
+def _invert_quickly(matrix: Floats) -> Floats | None:
     """By Cholesky's method, five times faster. It squares the condition number, so that must be small."""
     n, d = matrix.shape
     if n < 1.1 * d + 4:
@@ -68,10 +110,9 @@ def _factorise_quickly(matrix: Floats) -> tuple[Floats, Floats, Floats] | None:
     triangle, failed = lapack.dpotrf((matrix.T @ matrix).T, overwrite_a=True)
     if failed:
         return None
-    inverse = lapack.dtrtri(triangle)[0]
-    if not np.linalg.norm(triangle) * np.linalg.norm(inverse) < 4 * d:
-        return None
-    return blas.dtrmm(1.0, inverse, matrix.T, trans_a=True).T, inverse, np.empty((0, d))
+    size = np.linalg.norm(triangle)
+    inverse = lapack.dtrtri(triangle, overwrite_c=True)[0]
+    return np.asarray(inverse) if size * np.linalg.norm(inverse) < 4 * d else None
 
 
 def independent_rows(matrix: Floats) -> Ints:

@@ -20,6 +20,8 @@ _NEARLY = 0.02
 _AMPLE = 20
 """With this many unlike directions for each dimension, a design does not rest on its repeats."""
 _SKETCH, _CHUNK = 8, 256
+_NEAR_ENOUGH = 2.0
+"""Columns whose lengths are within this factor need no balancing."""
 _UNEQUAL_ROWS = 10.0
 """Rows whose lengths differ by more than this factor may be in different units, noise included."""
 
@@ -49,13 +51,12 @@ def scale_design(design: Design, by_length: bool) -> Scaling:
     if design.noise is not None:
         weights = design.noise.min() / design.noise.ravel()
     else:
-        weights = 1 / design.derived(_row_lengths) if by_length else np.ones(len(matrix))
-    units = 1 / _root(weights**2 @ design.derived(_squares) / len(matrix))
-    if np.any(weights != 1):
+        weights = 1 / design.derived(_lengths)[0] if by_length else np.ones(len(matrix))
+    if (by_length or design.noise is not None) and np.any(weights != 1):
         matrix = matrix * weights[:, None]
-    if units.min() > 0.5 and units.max() < 2:
-        units = np.ones(design.d)  # Near enough, and it saves a copy.
-    scaled = matrix if np.all(units == 1) else matrix * units
+    units = 1 / _root(np.einsum("ij,ij->j", matrix, matrix) / len(matrix))
+    balanced = units.min() > 1 / _NEAR_ENOUGH and units.max() < _NEAR_ENOUGH  # Which saves a copy.
+    units, scaled = (np.ones(design.d), matrix) if balanced else (units, matrix * units)
     return Scaling(not design.derived(rows_are_unequal), weights, units, LeastSquares(scaled))
 
 
@@ -77,44 +78,41 @@ def log_jacobian(scaling: Scaling, counts: Ints | int, points: int) -> float:
     )
 
 
-def _squares(design: Design) -> Floats:
-    return design.directions.reshape(-1, design.d) ** 2
-
-
 def _root(squares: Floats) -> Floats:
     return np.sqrt(np.where(squares > 0, squares, 1.0))
 
 
-def _row_lengths(design: Design) -> Floats:
-    """Row lengths once the columns are balanced too, so that no one large column decides them."""
-    squares = design.derived(_squares)
-    lengths = _root(squares @ np.full(design.d, 1 / design.d))
+def _lengths(design: Design) -> tuple[Floats, Floats]:
+    """Of the rows and of the columns, each once the others are balanced, so that no large one decides them."""
+    matrix = design.directions.reshape(-1, design.d)
+    rows = _root(np.vecdot(matrix, matrix) / design.d)
     for _ in range(2):
-        columns = _root(lengths**-2 @ squares / len(squares))
-        lengths = _root(squares @ columns**-2 / design.d)
-    return lengths
+        columns = _root(np.einsum("i,ij,ij->j", rows**-2, matrix, matrix) / len(matrix))
+        if columns.max() < _NEAR_ENOUGH * columns.min():
+            break
+        rows = _root(np.einsum("j,ij,ij->i", columns**-2, matrix, matrix) / design.d)
+    return rows, columns
 
 
 def rows_are_unequal(design: Design) -> bool:
     """Whether the rows may be in different units, with no stated noise to weight them by."""
     if design.noise is not None:
         return False
-    lengths = design.derived(_row_lengths)
+    lengths = design.derived(_lengths)[0]
     return bool(lengths.max() > _UNEQUAL_ROWS * lengths.min())
 
 
 def distinct_rows(design: Design) -> Ints:
     """One view for each set of parallel ones, and none for a view of zeros."""
-    units = 1 / _root(design.derived(_row_lengths) ** -2 @ design.derived(_squares))
-    rows, units = design.directions.reshape(design.n, -1), np.tile(units, design.r)
+    rows, units = design.directions.reshape(design.n, -1), np.tile(1 / design.derived(_lengths)[1], design.r)
     # Parallel rows share the ratio of any two linear forms; irrational weights keep others from sharing it.
-    forms = rows @ (np.sin(np.outer(np.arange(1, len(units) + 1) ** 1.5, [1.0, 2.3])) * units[:, None])
-    seen = np.flatnonzero(forms.any(axis=1))
-    angles = np.arctan2(*forms[seen].T) % np.pi
-    ranking = np.argsort(angles, kind="stable")
-    order = seen[ranking]
-    if not len(close := np.flatnonzero(np.diff(angles[ranking]) < 100 * _PARALLEL)):
+    marks = np.arange(1, len(units) + 1) ** 1.5
+    across, along = rows @ (np.sin(marks) * units), rows @ (np.sin(2.3 * marks) * units)
+    seen = np.flatnonzero(np.logical_or(across, along))
+    angles = np.arctan2(across * np.copysign(1.0, along), np.abs(along))[seen]
+    if not len(close := np.flatnonzero(np.diff(np.sort(angles)) < 100 * _PARALLEL)):
         return seen
+    order = seen[np.argsort(angles, kind="stable")]
     pairs = rows[order[[close, close + 1]]] * units
     first, second = pairs / np.linalg.norm(pairs, axis=2, keepdims=True)
     apart = np.minimum(*(np.linalg.norm(first + sign * second, axis=1) for sign in (1, -1))) > _PARALLEL

@@ -17,6 +17,8 @@ from unproject.solvers import get_solver
 
 _NEARLY_CLEAN = 1e-5
 """A plain fit whose noise is below this share of the spread needs no second opinion."""
+_LEAST, _BRIEF = 0.3, 3.0
+"""Modelled seconds: the least for any problem, and the most for one that no solver expects to reach."""
 _SECOND_OPINION = 0.06
 """Modelled seconds always spent on independent starts, however quickly the first answer came."""
 _AMPLE = 10
@@ -28,7 +30,7 @@ _COARSE = 0.5
 def search(schedule: Schedule, method: str) -> None:
     """Leave the best verdict in `schedule.best`."""
     if schedule.entries and not schedule.done:
-        schedule.begin(_worthwhile(schedule))
+        schedule.begin(_LEAST if schedule.first_budget < _LEAST else _worthwhile(schedule))
     if not schedule.done and _awaits_agreement(schedule.best):
         seek_rivals(schedule)
     if not schedule.done:
@@ -52,9 +54,13 @@ def _worthwhile(schedule: Schedule) -> float:
         entry for entry, part in schedule.entries if entry.chance >= REMOTE and _is_determined(entry, part)
     ]
     if not hopeful:
-        return min(max(3 * schedule.entries[0][0].seconds, 0.3), 3.0)
+        return min(max(3 * schedule.entries[0][0].seconds, _LEAST), _BRIEF)
+    # Forecasts are for Gaussian data. Where the quickest solver fails on other data, a slow one may not.
+    seconds = max(
+        300 * hopeful[0].expected_seconds, *(3 * entry.expected_seconds for entry in hopeful), _BRIEF
+    )
     limit = schedule.context.deadline.seconds
-    return min(600.0 if math.isinf(limit) else 4 * limit, max(300 * hopeful[0].expected_seconds, 3.0))
+    return min(600.0 if math.isinf(limit) else 4 * limit, seconds)
 
 
 def _is_determined(entry: Planned, problem: Problem) -> bool:

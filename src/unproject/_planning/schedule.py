@@ -110,11 +110,11 @@ class Schedule:
 
     def begin(self, total: float) -> None:
         """Let the best solver run alone."""
-        self._run_round([(self.lane(*self.entries[0], 0), min(self._first_budget, total))])
+        self._run_round([(self.lane(*self.entries[0], 0), min(self.first_budget, total))])
 
     def carry_on(self, total: float) -> None:
         """Search until there is a final answer, or `total` modelled seconds are spent."""
-        budget, stale = self._first_budget, 0
+        budget, stale = self.first_budget, 0
         if not self.lane(*self.entries[0], 0).work:
             self.begin(total)
         while not self.done and stale < 2:
@@ -130,7 +130,7 @@ class Schedule:
             stale = stale + 1 if _progress(self.best) == _progress(before) > 0 else 0
 
     @property
-    def _first_budget(self) -> float:
+    def first_budget(self) -> float:
         return max(_FIRST_BUDGET * self.entries[0][0].seconds, _SHORTEST_BUDGET)
 
     def _share(self, budget: float) -> Iterator[tuple[Lane, float]]:

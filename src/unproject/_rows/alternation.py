@@ -8,33 +8,52 @@ import numpy as np
 
 from unproject._model.context import Deadline
 from unproject._model.types import Floats, Ints
+from unproject._numerics.jit import kernel
 from unproject._numerics.least_squares import LeastSquares
 
+_SHORT = 10
 _WORTH_FREEING = 0.05
 """The share of the misfit that one row must hold. Smaller gains only creep through a local minimum."""
 
 
-def row_order(predicted: Floats) -> Ints:
-    """`argsort` along the rows. NumPy takes longer to start on a row of two than to compare them."""
-    if predicted.shape[1] != 2:
-        return np.argsort(predicted, axis=1)
-    swapped = predicted[:, :1] > predicted[:, 1:]
-    return np.asarray(swapped ^ np.arange(2))
+def row_order(rows: Floats) -> Ints:
+    """`argsort` along the rows. NumPy takes longer to start on a short one than to count through it."""
+    return _count(np.ascontiguousarray(rows), False) if rows.shape[1] <= _SHORT else np.argsort(rows, axis=1)
 
 
-def ranks(predicted: Floats) -> Ints:
+def ranks(rows: Floats) -> Ints:
     """The place of each entry in its row's ascending order."""
-    order = row_order(predicted)
-    places = np.empty_like(order)
-    places[np.arange(len(order))[:, None], order] = np.arange(order.shape[1])
+    if rows.shape[1] <= _SHORT:
+        return _count(np.ascontiguousarray(rows), True)
+    places = np.empty(rows.shape, np.intp)
+    np.put_along_axis(places, np.argsort(rows, axis=1), np.arange(rows.shape[1]), axis=1)
     return places
+
+
+@kernel
+def _count(rows: Floats, ranking: bool) -> Ints:
+    """Each entry's place, or else each place's entry. NaN comes last, and equal entries keep their order."""
+    n, k = rows.shape
+    found, row = np.empty((n, k), np.intp), np.empty(k)
+    for i in range(n):
+        for j in range(k):
+            row[j] = math.inf if math.isnan(rows[i, j]) else rows[i, j]
+        for j in range(k):
+            place = 0
+            for other in range(k):
+                place += (row[other] < row[j]) | ((row[other] == row[j]) & (other < j))
+            found[i, j if ranking else place] = place if ranking else j
+    return found
+
+
+def pick(values: Floats, places: Ints) -> Floats:
+    """`take_along_axis` along the rows for places from 0 up, in a third of the time."""
+    return values.take(places + np.arange(0, values.size, values.shape[1])[:, None])
 
 
 def arrange(values: Floats, predicted: Floats) -> Floats:
     """Each ascending row of `values`, put in the rank order of that row of `predicted`."""
-    arranged = np.empty_like(values)
-    arranged[np.arange(len(values))[:, None], row_order(predicted)] = values
-    return arranged
+    return pick(values, ranks(predicted))
 
 
 def alternate(

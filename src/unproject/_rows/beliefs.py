@@ -7,6 +7,7 @@ row's permutations. Each row keeps its own variance, which matters near the thre
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterator
 from itertools import count, islice, permutations
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from unproject._model.context import Context
 from unproject._model.problem import Problem
 from unproject._model.types import Floats
 from unproject._numerics.blas import afford
+from unproject._numerics.jit import kernel
 from unproject._rows.alternation import alternate
 from unproject._rows.frame import make_frame
 from unproject._rows.permutations import posterior
@@ -30,6 +32,8 @@ measured to work from 0.8 to 0.92."""
 _SETTLED = 2e-3
 _LABELLED = 0.04
 """The share of doubt left by a row's own values below which sorting and refitting can finish."""
+_PAUSE = 2e-3
+"""Modelled seconds between pauses, each of which costs as much as a small step."""
 _DIAGONALISING = 12
 """The time that the spectrum takes, in operations of a matrix product for each of d³."""
 _STALLED = 1e-6
@@ -60,9 +64,8 @@ def threshold_width(d: int) -> float:
 
 
 def step_seconds(d: int, k: int, n: int) -> float:
-    return 3e-5 + n * (
-        4e-8 + 4e-10 * d + 1e-10 * d * k + 1.5e-8 * k * min(k, 30) + 3e-9 * min(k, 8) * 2 ** min(k, 8)
-    )
+    averaging = 1.2e-8 * k * min(k, 30) + 2e-9 * min(k, 8) * 2 ** min(k, 8)
+    return 1.2e-5 + n * (1.5e-10 * d * min(k - 1, 2 + k / 3) + averaging)
 
 
 def propagate(problem: Problem, context: Context) -> Iterator[Beliefs]:
@@ -74,42 +77,94 @@ def propagate(problem: Problem, context: Context) -> Iterator[Beliefs]:
     values, k, noise = frame.values / frame.spread, frame.k, (frame.noise / frame.spread) ** 2
 
     # The uninformed state is a fixed point, but an unstable one: a small push leaves it.
-    belief = axes @ (context.rng.standard_normal((frame.fit.rank, k)) * (0.1 * np.sqrt(prior))[:, None])
+    push = context.rng.standard_normal((frame.fit.rank, k)) * (0.1 * np.sqrt(prior))[:, None]
+    belief = (axes @ push.astype(np.float32)).astype(np.float64)
     belief -= belief.mean(axis=1, keepdims=True)
-    doubt = squared_axes @ prior + 1e-12
-    centring = np.eye(k) - 1 / k
-    evidence, precision, fitted = np.zeros_like(values), 0.0, belief
+    doubt = (squared_axes @ prior.astype(np.float32)).astype(np.float64) + 1e-12
+    evidence, precision, fitted = np.zeros((k - 1, frame.n), np.float32), 0.0, belief.copy()
     for step in count():
         # 1. Average over permutations, and keep what that adds to the belief.
         mean, variance, _ = posterior(belief, values, doubt + noise, context.deadline)
-        trust = doubt / (doubt + noise)
-        mean = belief + trust[:, None] * (mean - belief)
-        left = 1 - (trust.sum() - (trust**2 / doubt) @ variance.sum(axis=1) / (k - 1)) / frame.n
-        added = (1 / max(left, 1e-4) - 1) * frame.n / doubt.sum()
-        evidence += _DAMPING * (added * mean + (mean - belief) / doubt[:, None] - evidence)
-        evidence = evidence @ centring  # Nothing else holds back rounding along this mode.
-        precision += _DAMPING * (added - precision)
+        left, precision = _gather(mean, variance, belief, doubt, noise, precision, evidence)
 
         # 2. Fit points to that evidence, and keep what the fit adds.
-        shrunk = prior / np.maximum(1 + precision * prior, 0.3)
-        before, fitted = fitted, axes @ (shrunk[:, None] * (axes.T @ evidence))
-        spread = squared_axes @ shrunk + 1e-18
-        doubt = 1 / np.maximum(1 / spread - precision, 1e-3)
-        field = fitted / spread[:, None] - evidence
-        belief = doubt[:, None] * field
-        doubt *= _OVERCONFIDENCE if step >= _PATIENCE else 1.0
-        change = fitted - before
-        still = np.vdot(change, change) < _SETTLED**2 * np.vdot(fitted, fitted)
-        yield Beliefs(fitted, field, bool(left < _LABELLED or still))
+        shrunk = (prior / np.maximum(1 + precision * prior, 0.3)).astype(np.float32)
+        projected, spread = (evidence @ axes * shrunk) @ axes.T, squared_axes @ shrunk
+        fitted, field, change = _hand_back(projected, spread, evidence, precision, fitted, belief, doubt)
+        if step >= _PATIENCE:
+            doubt *= _OVERCONFIDENCE
+        yield Beliefs(fitted, field, left < _LABELLED or change < _SETTLED)
+
+
+@kernel
+def _gather(
+    mean: Floats,
+    variance: Floats,
+    belief: Floats,
+    doubt: Floats,
+    noise: float,
+    precision: float,
+    evidence: Floats,
+) -> tuple[float, float]:
+    """Move `evidence` towards what the rows add. Returns the share of doubt left, and the new precision.
+
+    `evidence` has shape (k - 1, n): a row's entries sum to zero, so the last point's follow from the others.
+    """
+    (n, k), lifted, total = mean.shape, 0.0, 0.0
+    for i in range(n):
+        trust = doubt[i] / (doubt[i] + noise)
+        lifted, total = lifted + trust, total + doubt[i]
+        for j in range(k):
+            lifted -= trust**2 / doubt[i] * variance[i, j] / (k - 1)
+    added = (1 / max(1 - lifted / n, 1e-4) - 1) * n / total
+    for i in range(n):
+        gain, centre = (added * doubt[i] + 1) / (doubt[i] + noise), 0.0
+        for j in range(k):
+            centre += (mean[i, j] - belief[i, j]) / k
+        for j in range(k - 1):
+            fresh = added * belief[i, j] + gain * (mean[i, j] - belief[i, j] - centre)
+            evidence[j, i] += _DAMPING * (fresh - evidence[j, i])
+    return 1 - lifted / n, precision + _DAMPING * (added - precision)
+
+
+@kernel
+def _hand_back(
+    projected: Floats,
+    spread: Floats,
+    evidence: Floats,
+    precision: float,
+    before: Floats,
+    belief: Floats,
+    doubt: Floats,
+) -> tuple[Floats, Floats, float]:
+    """Overwrite `belief` and `doubt` with what the fit adds. Returns the fit, the field, and the fit's change."""
+    n, k = belief.shape
+    fitted, field, change, size = np.zeros((n, k)), np.zeros((n, k)), 0.0, 1e-300
+    for i in range(n):
+        sharpness = 1 / (spread[i] + 1e-18)
+        doubt[i] = 1 / max(sharpness - precision, 1e-3)
+        for j in range(k - 1):
+            fitted[i, j], field[i, j] = projected[j, i], projected[j, i] * sharpness - evidence[j, i]
+            fitted[i, k - 1] -= fitted[i, j]
+            field[i, k - 1] -= field[i, j]
+        for j in range(k):
+            belief[i, j] = doubt[i] * field[i, j]
+            change, size = change + (fitted[i, j] - before[i, j]) ** 2, size + fitted[i, j] ** 2
+    return fitted, field, math.sqrt(change / size)
 
 
 def converge(problem: Problem, context: Context) -> Generator[float, None, Floats | None]:
     """The points at the end of one run, or None if it has plainly stalled. Yields modelled seconds."""
     frame = problem.derived(make_frame)
+    work, seconds = 0.0, step_seconds(frame.d, frame.k, frame.n)
     for beliefs in islice(propagate(problem, context), _MOST_STEPS):
-        yield step_seconds(frame.d, frame.k, frame.n)
+        work += seconds
         if beliefs.settled:
             break
+        if work > _PAUSE:
+            yield work
+            work = 0.0
+    yield work
     fitted = beliefs.fitted * frame.spread
     if frame.clean and frame.noise_dof and frame.n < AMPLE * threshold(frame.d, frame.k):
         # The row means show exact data, so a stalled run is plain to see. A verdict costs several runs.
@@ -135,11 +190,11 @@ def prior_of(problem: Problem) -> tuple[Floats, Floats]:
 
 
 def _spectrum(problem: Problem) -> tuple[Floats, Floats, Floats]:
-    """The left singular vectors of the directions, their squares, and the squared singular values."""
+    """The left singular vectors of the directions and their squares, in float32; and the squared singular values."""
     frame = problem.derived(make_frame)
     fit = frame.fit
     if frame.n > AMPLE * threshold(fit.rank, frame.k):
-        return fit.basis, fit.leverage[:, None], np.ones(1)
+        return fit.rough_basis, fit.leverage[:, None].astype(np.float32), np.ones(1)
     weakness, rotation = np.linalg.eigh(fit.inverse.T @ fit.inverse)
-    axes = fit.basis @ rotation
+    axes = fit.rough_basis @ rotation.astype(np.float32)
     return axes, axes**2, 1 / np.maximum(weakness, 1e-14 * weakness[-1])

@@ -283,7 +283,7 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
     liftable = unsearched * (appraisal.suspect + appraisal.unfound.sum()) > (1 - SOLVED) / _ENOUGH_STARTS
     needed = _ENOUGH_STARTS * (2 if liftable else found.doubtful or not (best.clean or len(against) == 1))
     # A reading that is both off the model and in doubt is likelier a trap that many starts fall into.
-    credible = log_odds > 0 and not (found.doubtful and appraisal.chance < 0)
+    credible = log_odds > 0 and not ((found.doubtful or against.min() >= 1) and appraisal.chance < 0)
     return Evidence(
         event=np.zeros(len(against), np.intp),
         points=appraisal.points,

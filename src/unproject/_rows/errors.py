@@ -22,7 +22,7 @@ def unit_variances(frame: Frame, polished: Polished, deadline: Deadline) -> Floa
     fit, k = frame.fit, frame.k
     lost = polished.doubt / polished.noise**2
     if float((fit.leverage @ lost).max()) < 0.01:
-        return np.tile((fit.inverse**2).sum(axis=1), (k, 1))
+        return np.tile(fit.variances, (k, 1))
     size = k * fit.rank
     if size**2 * (frame.n / 2 + 4 * size) + 300 * frame.n * k**2 > _JOINT_WORK:
         return point_variances(frame, lost, deadline)

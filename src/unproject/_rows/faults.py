@@ -20,6 +20,7 @@ from unproject._model.numbers import Numbers
 from unproject._model.observations import Recorded
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.least_squares import MOST_LEVERAGE
 from unproject._numerics.scaling import Scaling, log_jacobian
 from unproject._rows.alignment import align
 from unproject._rows.alternation import arrange
@@ -38,7 +39,7 @@ from unproject._rows.law import (
     stray_range,
 )
 from unproject._rows.level import Sample, infer_level, stated_sample
-from unproject._rows.polish import MOST_LEVERAGE, settle
+from unproject._rows.polish import settle
 from unproject._rows.reading import Reading
 
 _MOST_GROSS = 0.3

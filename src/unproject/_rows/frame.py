@@ -9,10 +9,11 @@ import numpy as np
 
 from unproject._model.numbers import Numbers
 from unproject._model.problem import Problem, Shape
-from unproject._model.types import Floats, Ints
+from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.chance import f_quantile
 from unproject._numerics.least_squares import EPSILON
 from unproject._numerics.scaling import Scaling, distinct_rows, log_jacobian, scalings
+from unproject._rows.alternation import pick, row_order
 from unproject._rows.level import Sample, infer_level, stated_sample
 
 CLEAN = 16.0
@@ -32,16 +33,20 @@ class Frame:
         self.n, self.d = self.directions.shape
         self.k: int = int(problem.counts[0])
         given = problem.values[:, :, 0]
-        self.order: Ints = np.argsort(given, axis=1, kind="stable")[:, : self.k]
+        self.order: Ints = row_order(given)[:, : self.k]
         """Where each sorted value stands in the caller's row."""
-        weighted = np.take_along_axis(given, self.order, axis=1) * scaling.weights[:, None]
-        means = weighted.mean(axis=1)
+        weighted = pick(given, self.order) * scaling.weights[:, None]
+        means = weighted @ np.ones(self.k) / self.k
         self.values: Floats = weighted - means[:, None]
         """Shape (n, k): each row ascends and sums to zero."""
-        self.centroid: Floats = self.fit.solve(means)
-        self.centroid += self.fit.solve(means - self.directions @ self.centroid)
-        self.mean_misfit: Floats = self.fit.misfit(means - self.directions @ self.centroid)
+        self.centroid: Floats = np.zeros(self.d)
+        self.mean_misfit: Floats = means
         """What the centroid leaves of the row means. It is noise alone, whatever the labels."""
+        if means.any():
+            for _ in range(2):
+                self.centroid += self.fit.solve(self.mean_misfit)
+                self.mean_misfit = means - self.directions @ self.centroid
+            self.mean_misfit = self.fit.misfit(self.mean_misfit)
         self.spread: float = _rms(self.values) * math.sqrt(self.k / max(self.k - 1, 1))
         self.magnitude: float = max(_rms(weighted), float(np.linalg.norm(self.centroid)))
         self.rounding: float = max(EPSILON * self.magnitude, 1e-140)
@@ -74,14 +79,6 @@ class Frame:
         squares = float(self.mean_misfit @ self.mean_misfit)
         return math.sqrt(self.k * squares / self.noise_dof) if self.noise_dof else 0.0
 
-    @property
-    def evidence_of_means(self) -> float:
-        """The log odds that they give against independent values, whose means vary as much as the rest."""
-        if not self.noise_dof or self.spread <= CLEAN * self.rounding:
-            return 0.0
-        share, dof = min(max(self.mean_noise, self.rounding) / self.spread, 1.0) ** 2, self.noise_dof
-        return Sample(dof * share, dof).log_likelihood() + dof * (math.log(2 * math.pi) + share) / 2
-
     @cached_property
     def hints(self) -> list[Sample]:
         """What shows the noise whatever the labels: the row means, and then any stated level."""
@@ -108,9 +105,7 @@ class Frame:
             return 0.0
         # Steps from a hundredth of the largest value down to where float64's own rounding would show.
         steps = 10.0 ** (math.floor(math.log10(np.abs(sample).max())) - np.arange(2, 12))
-        multiples = sample / steps[:, None]
-        fits = np.abs(multiples - np.rint(multiples)).max(axis=1) < 1e-3
-        if fits[-1] and not fits[0]:
+        if _are_whole(sample / steps[-1]) and not (fits := _are_whole(sample / steps[:, None]))[0]:
             return float(steps[fits.argmax()]) * weight / math.sqrt(12)
         return self.magnitude * 2.0**-25 if 20 <= self.problem.numbers.written_bits <= 24 else 0.0
 
@@ -161,5 +156,9 @@ def _cost_of_means(frame: Frame) -> float:
     return frame.noise_dof * math.log(frame.noise) - log_jacobian(frame.scaling, 1, 1)
 
 
+def _are_whole(numbers: Floats) -> Bools:
+    return np.asarray(np.abs(numbers - np.rint(numbers)).max(axis=-1) < 1e-3)
+
+
 def _rms(array: Floats) -> float:
-    return float(np.linalg.norm(array)) / math.sqrt(array.size)
+    return math.sqrt(np.vdot(array, array) / array.size)

@@ -7,7 +7,6 @@ equations by whole steps, so a residual of zero is no miracle.
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
@@ -42,7 +41,7 @@ def grid_noise(frame: Frame) -> float:
 def _exact_grid(frame: Frame) -> tuple[Objects, float] | None:
     """Short directions with exact values, however long those are."""
     directions = frame.problem.design.numbers
-    if directions.written_bits > 40 or 48 <= frame.numbers.written_bits <= 53:
+    if directions.written_bits > 40 or 48 <= frame.problem.numbers.written_bits <= 53:
         return None
     values, below = frame.numbers.scaled
     step = math.gcd(*np.diff(values, axis=1).ravel().tolist()) / below
@@ -73,9 +72,15 @@ def _common_step(numbers: Floats, error: float) -> float:
         misses = np.abs(multiples - np.rint(multiples))
         if misses.max() <= 2 * error * steps / largest:
             return largest / steps
-        finer = (
-            Fraction(float(multiples[misses.argmax()])).limit_denominator(_MOST_STEPS // steps).denominator
-        )
+        finer = _denominator(float(multiples[misses.argmax()]), _MOST_STEPS // steps)
         if finer == 1:
             return 0.0
         steps *= finer
+
+
+def _denominator(number: float, most: int) -> int:
+    """Of the last convergent of a number's continued fraction that has no more than `most`."""
+    rest, before, below = number % 1, 0, 1
+    while rest * most > 1 and (after := int(1 / rest) * below + before) <= most:
+        rest, before, below = 1 / rest % 1, below, after
+    return below

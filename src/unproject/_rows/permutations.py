@@ -9,7 +9,7 @@ accurate just then, when every value has many near neighbours.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,19 +44,14 @@ def posterior(
 ) -> Posterior:
     """Average over matchings. Rows of `values` ascend; `variance` is one number or one a row."""
     n, k = predicted.shape
-    result = Posterior(np.empty((n, k)), np.zeros((n, k)), np.empty(n))
+    mean, doubt, weight = np.empty((n, k)), np.zeros((n, k)), np.empty(n)
     predicted, values = np.ascontiguousarray(predicted), np.ascontiguousarray(values)
-    rows: tuple[Any, ...] = (predicted, values, row_order(predicted), np.full(n, 1 / variance), *result)
-    edges, slots = (
-        _EDGES_PER_POINT * k + 16,
-        np.zeros(1 << min(2 * _REACH + 1, _REACH + k) if k > 2 else 1, np.int64),
-    )
-    scratch: tuple[Any, ...] = (np.empty((5, k)), np.empty((5, edges), np.int64), np.empty((3, edges)), slots)
+    rows = (predicted, values, row_order(predicted), np.full(n, 1 / variance), mean, doubt, weight)
     for first in range(0, n, step := max(_CHUNK // k, 1)):
         if deadline is not None:
             deadline.check()
-        _average(*(array[first : first + step] for array in rows), *scratch)
-    return result
+        _average(*(rows if n <= step else (array[first : first + step] for array in rows)))
+    return Posterior(mean, doubt, weight)
 
 
 @kernel
@@ -68,12 +63,11 @@ def _average(
     mean: Floats,
     variance: Floats,
     log_weight: Floats,
-    line: Floats,
-    links: Ints,
-    weights: Floats,
-    slots: Ints,
 ) -> None:
     n, k = predicted.shape
+    edges = _EDGES_PER_POINT * k + 16
+    line, links, weights = np.empty((5, k)), np.empty((5, edges), np.int64), np.empty((3, edges))
+    slots = np.zeros(1 << min(2 * _REACH + 1, _REACH + k) if k > 2 else 1, np.int64)
     # For the current run: predictions times precision, values, potentials, and two moments of the shift.
     pull, value, potential, first, second = line[0], line[1], line[2], line[3], line[4]
     for i in range(n):

@@ -15,6 +15,7 @@ import numpy as np
 from unproject._model.context import Deadline
 from unproject._model.types import Floats
 from unproject._numerics.acceleration import extrapolate
+from unproject._numerics.least_squares import MOST_LEVERAGE
 from unproject._rows.alternation import arrange
 from unproject._rows.frame import CLEAN, Frame
 from unproject._rows.level import Level, Sample, infer_level
@@ -25,8 +26,6 @@ _SETTLED = 2e-3
 """EM ends when a step moves the points by this many standard errors, in the mean."""
 _MEMORY = 6
 """Steps that Anderson's acceleration combines. Plain EM crawls when noise hides most labels."""
-MOST_LEVERAGE = 0.9
-"""Holding out a row beyond this leverage would amplify its own noise instead."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,8 @@ class Polished:
 def settle(frame: Frame, arranged: Floats, doubt: Floats) -> Polished:
     """Fit the points to one arrangement of the values, or to an average of arrangements."""
     offsets = frame.fit.solve(arranged)
-    offsets += frame.fit.solve(arranged - frame.directions @ offsets)
-    predicted = frame.directions @ offsets
+    offsets += frame.fit.solve(arranged - frame.fit.project(offsets))
+    predicted = frame.fit.project(offsets)
     # Projected again, or the product's rounding in all n rows would be charged to the few spare ones.
     residual = frame.fit.misfit(arranged - predicted)
     squares = np.einsum("ij,ij->j", residual, residual) + (1 - frame.fit.leverage) @ doubt

@@ -69,6 +69,6 @@ def disagrees(frame: Frame, sharpened: Sharpened) -> bool:
     means = sharpened.residual.mean(axis=1, keepdims=True)
     within = float(((sharpened.residual - means) ** 2).sum()) / (frame.k - 1)
     # Sums of rounded values are often exact by luck, so the means get the benefit of one rounding step.
-    written = frame.numbers.written_bits + sharpened.exponent - math.log2(frame.magnitude)
+    written = frame.problem.numbers.written_bits + sharpened.exponent - math.log2(frame.magnitude)
     between = max(frame.k * float((means**2).sum()), frame.noise_dof * 4.0 ** -max(min(written, 400), -400))
     return within > between * f_quantile(frame.noise_dof * (frame.k - 1), frame.noise_dof, 1e-6)

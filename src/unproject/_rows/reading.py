@@ -13,7 +13,7 @@ from unproject._model.context import Deadline
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.chance import ODDS, expected_evidence
 from unproject._numerics.scaling import log_jacobian
-from unproject._rows.alternation import alternate, ranks
+from unproject._rows.alternation import alternate, pick, ranks
 from unproject._rows.errors import unit_variances
 from unproject._rows.frame import CLEAN, Frame
 from unproject._rows.level import Level, log_likelihood
@@ -43,7 +43,7 @@ class Reading:
         self.level: Level = fit.level
         self.points: Floats = frame.points(fit.offsets)
         self.places: Ints = ranks(fit.predicted)
-        self.values: Floats = np.take_along_axis(frame.values, self.places, axis=1)
+        self.values: Floats = pick(frame.values, self.places)
         """Centred, and in the likeliest order."""
         self.unchecked: Floats = np.zeros(frame.k)
         """For each point, the odds that it is false in a part that no value checks."""
@@ -53,7 +53,7 @@ class Reading:
     @cached_property
     def assignment(self) -> Ints:
         """Shape (n, k): where in the caller's row each point's value stands, or -1."""
-        return np.take_along_axis(self.frame.order, self.places, axis=1)
+        return pick(self.frame.order, self.places)
 
     @cached_property
     def misfit(self) -> Floats:
@@ -134,7 +134,7 @@ class Reading:
     @cached_property
     def lost(self) -> float:
         """The largest share of a point's information that the doubt over labels takes."""
-        return max(1 - float((self.frame.fit.inverse**2).sum() / self.variances.sum(axis=1).max()), 0.0)
+        return max(1 - float(self.frame.fit.variances.sum() / self.variances.sum(axis=1).max()), 0.0)
 
     @cached_property
     def stderr(self) -> Floats:
@@ -156,7 +156,7 @@ def read_plain(frame: Frame, points: Floats, deadline: Deadline, ceiling: float 
 
     None if sorting leaves noise above `ceiling`.
     """
-    predicted = frame.directions @ frame.offsets(points)
+    predicted = frame.fit.project(frame.offsets(points))
     ample = frame.fit.spare >= 2 * frame.fit.rank
     if frame.spread < _BLURRY * frame.noise and ample and frame.k > 1:
         return Reading(frame, polish(frame, predicted, frame.noise, deadline), deadline)

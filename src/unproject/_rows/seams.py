@@ -35,11 +35,11 @@ they are local."""
 
 def is_local(fit: LeastSquares) -> bool:
     """Whether some rows say next to nothing about many of the others."""
-    n = len(fit.basis)
+    n = len(fit.matrix)
     if fit.rank < 4 or n < 4 * _SAMPLED_ROWS:
         return False
     rows = np.append(np.arange(0, n, -(-n // _SAMPLED_ROWS)), fit.leverage.argmax())
-    ties = (fit.basis[rows] @ fit.basis.T) ** 2
+    ties = (fit.rough_basis @ fit.rough_basis[rows].T).T ** 2
     ties[np.arange(len(rows)), rows] = 0.0
     faint = np.count_nonzero(ties < _FAINT * ties.mean(axis=1, keepdims=True), axis=1)
     return bool(faint.max() > n / 3 + 2)

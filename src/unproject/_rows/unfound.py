@@ -35,9 +35,7 @@ _TEMPERING, _ROUGHNESS, _BY_CHANCE = 0.35, 0.5, 0.2
 a power of it, times a factor. Each unknown that labels leave in doubt adds peaks that share points. Fitted
 to the outcomes of near-threshold problems, as are the next two."""
 _TRAP, _TRAP_TEMPERING = 0.028, 0.25
-"""The same for a wrong reading that draws every start, so that no agreement speaks against it."""
-_NO_POINTS = 0.2
-"""The prior odds of values with no points behind them. A fit that is no better than chance is unreliable."""
+"""The same for a reading that draws every start though it is wrong, or there are no points at all."""
 _REGROUPED = 0.05
 """The share of a group's expected relabellings that the search for rivals misses."""
 _EXACT_MARGIN = math.log(10)
@@ -75,8 +73,6 @@ class Appraisal:
     """For each point, the odds of the readings without it that more starts could find."""
     chance: float = -math.inf
     """The log odds against all the readings that fit by chance, as expected before any search."""
-    by_means: float = 0.0
-    """What the row means add to the log odds that there are points at all."""
     roughness: float = 0.0
     suspect: float = 0.0
     """The odds that a better reading exists, because the whole fits worse than it should."""
@@ -99,7 +95,6 @@ class Appraisal:
             math.log(unsearched * _BY_CHANCE) - _TEMPERING * (self.chance - self.roughness),
             math.log(unsearched * self.suspect + 1e-300),
             math.log(_TRAP) - _TRAP_TEMPERING * self.chance,
-            math.log(_NO_POINTS) - self.chance - self.by_means,
         ]
         return -float(np.logaddexp.reduce(odds))
 
@@ -139,7 +134,6 @@ def appraise(reading: Reading, candidate: Candidate) -> Appraisal:
     _refit_exactly(found, reading)
     listed = _list(found, reading, candidate)
     found.chance = math.inf if listed else reading.odds(found.rows)
-    found.by_means = frame.evidence_of_means
     found.roughness = _ROUGHNESS * frame.fit.rank * (k - 1) * reading.lost
     if k > 1 and frame.n > 1 and not listed:
         _weigh_neighbours(found, reading)
@@ -154,8 +148,9 @@ def _refit_exactly(found: Appraisal, reading: Reading) -> None:
         return
     if (frame.stated_noise or 0) > frame.rounding:
         return
-    written = max(frame.numbers.written_bits, frame.problem.design.numbers.written_bits)
-    if written > 53 or (frame.numbers.written_bits < 48 and reading.odds(frame.distinct) < DECISIVE):
+    bits = frame.problem.numbers.written_bits
+    written = max(bits, frame.problem.design.numbers.written_bits)
+    if written > 53 or (bits < 48 and reading.odds(frame.distinct) < DECISIVE):
         needed = (
             (labellings(frame.n, frame.k) + DECISIVE) / max(frame.fit.spare * (frame.k - 1), 1) / math.log(2)
         )
@@ -188,12 +183,12 @@ def _list(found: Appraisal, reading: Reading, candidate: Candidate) -> bool:
 
 def _weigh_neighbours(found: Appraisal, reading: Reading) -> None:
     frame, k = reading.frame, reading.frame.k
-    coordinates = (frame.fit.basis.T @ reading.fit.predicted).T / math.sqrt(frame.n)
+    if k == 2 and reading.clean:  # The one pair's odds are those of the whole.
+        return
+    coordinates = frame.fit.coordinates(reading.fit.predicted).T / math.sqrt(frame.n)
     places, distances = nearest(coordinates, coordinates, 2)
     if not reading.clean:
         _weigh_misfit(found, reading, np.minimum(distances[:, 1], 2.5 * frame.spread / k))
-    if k == 2:  # The one pair's odds are those of the whole.
-        return
     pairs = np.column_stack(
         [np.arange(k), np.where(places[:, 1] == np.arange(k), places[:, 0], places[:, 1])]
     )
@@ -212,7 +207,7 @@ def _weigh_neighbours(found: Appraisal, reading: Reading) -> None:
                 hidden = math.hypot(width / 2, noise * (frame.fit.rank / frame.n) ** 0.25)
                 blur[group] = np.maximum(blur[group], hidden * math.sqrt(frame.n / frame.fit.rank))
                 found.unchecked[group] += hidden > max(_ESTABLISHED * frame.spread, 100 * frame.rounding)
-            elif frame.fit.rank > 1:
+            elif frame.fit.rank > 1 and k > 2:
                 found.unfound[group] += math.exp(min(-odds[each], DECISIVE)) * (
                     1 if reading.clean else _REGROUPED
                 )
