@@ -33,7 +33,7 @@ class LeastSquares:
 
     @cached_property
     def basis(self) -> Floats:
-        """Orthonormal columns that span those of the matrix, shape (n, rank). It costs as much as the rest."""
+        """Orthonormal columns that span those of the matrix, shape (n, rank). Few callers need it."""
         return np.asarray(blas.dtrmm(1.0, self.inverse, self.matrix.T, trans_a=True).T)
 
     @cached_property
@@ -85,7 +85,7 @@ class LeastSquares:
 
 
 def _times(matrix: Floats, columns: Floats) -> Floats:
-    """BLAS copies a matrix before a product with another, which takes longer than two products with vectors."""
+    """BLAS copies a matrix before a product with another, which costs more than two with vectors."""
     if columns.shape[1:] != (2,) or matrix.size < _COPIED:
         return matrix @ columns
     return np.column_stack([matrix @ np.ascontiguousarray(column) for column in columns.T])

@@ -83,7 +83,7 @@ def _root(squares: Floats) -> Floats:
 
 
 def _lengths(design: Design) -> tuple[Floats, Floats]:
-    """Of the rows and of the columns, each once the others are balanced, so that no large one decides them."""
+    """Of the rows and of the columns, each once the others are balanced, lest a large one decide them."""
     matrix = design.directions.reshape(-1, design.d)
     rows = _root(np.vecdot(matrix, matrix) / design.d)
     for _ in range(2):

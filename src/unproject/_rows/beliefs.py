@@ -137,7 +137,7 @@ def _hand_back(
     belief: Floats,
     doubt: Floats,
 ) -> tuple[Floats, Floats, float]:
-    """Overwrite `belief` and `doubt` with what the fit adds. Returns the fit, the field, and the fit's change."""
+    """Overwrite `belief` and `doubt` with what the fit adds. Returns the fit, the field and the change."""
     n, k = belief.shape
     fitted, field, change, size = np.zeros((n, k)), np.zeros((n, k)), 0.0, 1e-300
     for i in range(n):
@@ -190,7 +190,7 @@ def prior_of(problem: Problem) -> tuple[Floats, Floats]:
 
 
 def _spectrum(problem: Problem) -> tuple[Floats, Floats, Floats]:
-    """The left singular vectors of the directions and their squares, in float32; and the squared singular values."""
+    """The left singular vectors and their squares, in float32; and the squared singular values."""
     frame = problem.derived(make_frame)
     fit = frame.fit
     if frame.n > AMPLE * threshold(fit.rank, frame.k):
