@@ -26,7 +26,7 @@ SAME = 0.05
 def run(rng, quick):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
-        tables = [*speed(rng, quick, path), grouped(rng, quick, path), published(rng, quick, path)]
+        tables = [*speed(rng, quick, path), *grouped(rng, quick, path), published(rng, quick, path)]
     return [*tables, awkward(rng, quick), noiseless(rng, quick)]
 
 
@@ -58,7 +58,7 @@ def has_flexmix():
 
 
 def flexmix(path, k, classify, starts):
-    """The seconds and the log-likelihood of each start, as two arrays."""
+    """The seconds, the log-likelihood and the share classified rightly of each start, as three arrays."""
     command = ["Rscript", SCRIPT, path, str(k), classify, *(str(seed % 2**31) for seed in starts)]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     return np.array([line.split() for line in lines], dtype=float).T
@@ -106,43 +106,71 @@ def speed(rng, quick, path):
 def beside_flexmix(ours, path, k, starts):
     """The cells that compare our runs with flexmix at its better setting, and that setting."""
     peers = {classify: flexmix(path, k, classify, starts) for classify in ("weighted", "hard")}
-    best = max(scores.max() for _, scores in [ours, *peers.values()])
+    best = max(runs[1].max() for runs in [ours, *peers.values()])
     setting = min(peers, key=lambda way: (-np.sum(peers[way][1] > best - 1), np.median(peers[way][0])))
     ratio = np.median(peers[setting][0]) / np.median(ours[0])
     return [outcome(ours, best), f"{outcome(peers[setting], best)}, {setting}", f"{ratio:.1f}x"], setting
 
 
 def outcome(runs, best):
-    seconds, scores = runs
+    seconds, scores, *_ = runs
     return f"{duration(np.median(seconds))} ({np.sum(scores > best - 1)}/{len(scores)})"
 
 
+def subjects(rng, count, gap):
+    groups = np.repeat(np.arange(count), 10)
+    x, labels = rng.standard_normal(len(groups)), rng.integers(2, size=count)[groups]
+    lines = np.array([x, gap + x / 2])
+    response = np.choose(labels, lines) + rng.standard_normal(len(x))
+    misfits = [np.bincount(groups, (response - line) ** 2) for line in lines]
+    return x[:, None], response, groups, labels, np.argmin(misfits, axis=0)[groups]
+
+
 def grouped(rng, quick, path):
-    result = Table(
+    fits = Table(
         "Mixtures of regressions: groups",
         "Subjects of 10 rows on one of two lines, 1 + x/2 and x, with noise 1. Times are as above, "
-        "with flexmix's `y ~ x | id`. The last columns are the rows given their true component.",
-        ["subjects", "MixedLinearRegression", "flexmix, one start", "ratio", "with groups", "without"],
+        "with flexmix's `y ~ x | id`.",
+        ["subjects", "MixedLinearRegression", "flexmix, one start", "ratio"],
     )
     for count in (100,) if quick else (100, 2000):
-        groups, starts = np.repeat(np.arange(count), 10), seeds(rng, 2 if quick else 7)
-        table, labels = rng.standard_normal((len(groups), 1)), rng.integers(2, size=count)[groups]
-        response = labels + (1 - labels / 2) * table[:, 0] + rng.standard_normal(len(groups))
+        (table, response, groups, *_), starts = subjects(rng, count, 1), seeds(rng, 2 if quick else 7)
         runs = [
             timed(MixedLinearRegression(random_state=seed).fit, table, response, groups=groups)
             for seed in starts
         ]
         ours = np.array([(seconds, model.log_likelihood_) for model, seconds in runs]).T
-        alone = MixedLinearRegression(random_state=starts[0]).fit(table, response).membership(table, response)
-        shares = [
-            np.mean(each.argmax(axis=1) == labels)
-            for each in (runs[0][0].membership(table, response, groups), alone)
-        ]
+        save(path, table, response, id=groups)
         cells = [outcome(ours, ours[1].max()), ABSENT, ""]
-        if has_flexmix():
-            save(path, table, response, id=groups)
-            cells = beside_flexmix(ours, path, 2, starts)[0]
-        result.rows.append([f"{count:,}", *cells, *(f"{max(share, 1 - share):.0%}" for share in shares)])
+        fits.rows.append(
+            [f"{count:,}", *(beside_flexmix(ours, path, 2, starts)[0] if has_flexmix() else cells)]
+        )
+    return fits, classified(rng, 1 if quick else 10, path)
+
+
+def classified(rng, count, path):
+    result = Table(
+        "Mixtures of regressions: classifying subjects",
+        f"The share of rows given their true component, over {count} tables of 100 such subjects. The true "
+        "parameters classify best on average, so their column is what the data allows: the second pair "
+        "of lines is far enough apart to allow 97%. flexmix has three starts.",
+        ["lines", "true parameters", "with groups", "flexmix with groups", "without groups"],
+    )
+    for gap in (1, 1.15):
+        shares = []
+        for seed in seeds(rng, count):
+            table, response, groups, labels, best = subjects(rng, 100, gap)
+            model, ours = MixedLinearRegression(random_state=seed), []
+            for given in (groups, None):
+                found = model.fit(table, response, groups=given).membership(table, response, given)
+                ours.append(0.5 + abs(np.mean(found.argmax(axis=1) == labels) - 0.5))
+            save(path, table, response, id=groups, line=labels)
+            _, scores, theirs = (
+                flexmix(path, 2, "weighted", seeds(rng, 3)) if has_flexmix() else [[np.nan]] * 3
+            )
+            shares.append([np.mean(best == labels), ours[0], theirs[np.argmax(scores)], ours[1]])
+        cells = [ABSENT if np.isnan(share) else f"{share:.1%}" for share in np.mean(shares, axis=0)]
+        result.rows.append([f"{gap:g} + x/2 and x", *cells])
     return result
 
 

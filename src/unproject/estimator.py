@@ -21,6 +21,7 @@ import_extra("sklearn", "sklearn")
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
 from sklearn.exceptions import ConvergenceWarning  # noqa: E402
 from sklearn.pipeline import Pipeline  # noqa: E402
+from sklearn.utils.metadata_routing import MetadataRequest  # noqa: E402
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data  # noqa: E402
 
 
@@ -176,6 +177,7 @@ class MixedLinearRegression(RegressorMixin, BaseEstimator):
 
         Pass `scoring=MixedLinearRegression.log_likelihood`, for this estimator or a pipeline that ends in
         it. `score` will not do: it is the R squared of the mean, which all numbers of components share.
+        With metadata routing, it gets the weights and groups of the rows held out.
 
         Parameters
         ----------
@@ -239,6 +241,17 @@ class MixedLinearRegression(RegressorMixin, BaseEstimator):
                 for i, (_, cells) in enumerate(frame.items())
             ]
         )
+
+
+def _scorer_request() -> MetadataRequest:
+    request = MetadataRequest(owner="log_likelihood")
+    for name in ("sample_weight", "groups"):
+        request.score.add_request(param=name, alias=True)
+    return request
+
+
+# As a scorer, it must get the weights and groups of the rows held out, or it scores another model.
+vars(MixedLinearRegression.log_likelihood)["get_metadata_routing"] = _scorer_request
 
 
 def _numbered(count: int) -> list[str]:

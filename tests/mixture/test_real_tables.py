@@ -9,7 +9,7 @@ import sklearn
 from scipy.special import logsumexp
 from scipy.stats import norm
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -77,11 +77,32 @@ def test_a_cluster_of_leverage_cannot_hide_behind_the_line_that_it_bends():
     assert not model(1, outliers=False).fit(table, response).outliers_.any()
 
 
-def test_the_tone_data_with_ten_outliers(outside_data):
+@pytest.mark.parametrize("k", [2, "auto"])
+@pytest.mark.parametrize("jitter", [0, 0.05])
+def test_the_tone_data_with_ten_outliers(outside_data, k, jitter):
     frame = pd.read_csv(outside_data / "tonedata.csv")
-    fit = model().fit(np.r_[frame.stretchratio, [0] * 10][:, None], np.r_[frame.tuned, [4] * 10])
-    assert fit.coef_.max() == pytest.approx(1, abs=0.02)
+    x, y = np.random.default_rng(0).normal([0, 4], jitter, (10, 2)).T
+    fit = model(k).fit(np.r_[frame.stretchratio, x][:, None], np.r_[frame.tuned, y])
+    assert fit.coef_[:, 0] == pytest.approx([0.04, 1], abs=0.02)
     assert fit.outliers_[150:].all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_at_one_far_place_make_no_line_but_a_far_stretch_does(seed):
+    rng = np.random.default_rng(seed)
+    table, response = crossing(200, 0.3, seed)
+    for width, lines in [(0.1, 2), (5, 3)]:
+        x = rng.uniform(12, 12 + width, 25)
+        fit = model("auto").fit(np.r_[table, x[:, None]], np.r_[response, rng.normal(3 * x + 20, 0.3)])
+        assert (fit.n_components_, fit.outliers_[200:].all()) == (lines, lines == 2)
+
+
+def test_a_few_values_off_the_grid_do_not_hide_it():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 3, 300).round(1)
+    y = (x + rng.normal(0, 1, 300)).round(1)
+    y[:25], y[-3:] = x[:25], y.mean()
+    assert model(outliers=False).fit(x[:, None], y).sigma_.min() > 0.028
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -116,11 +137,12 @@ def test_two_stray_rows_invent_no_line():
         assert fit.sigma_.min() > 0.1
 
 
-def test_an_atom_is_named_and_has_a_bounded_likelihood():
+@pytest.mark.parametrize("link", [np.log1p, np.sign])
+def test_an_atom_is_named_and_has_a_bounded_likelihood(link):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(400)
-    with pytest.warns(ConvergenceWarning, match=r"atom: it equals 0 in \d\d% of the rows"):
-        fit = model().fit(x[:, None], np.log1p(rng.poisson(np.exp(0.8 * x))))
+    with pytest.warns(ConvergenceWarning, match=r"atom: it equals [01] in \d\d% of the rows"):
+        fit = model().fit(x[:, None], link(rng.poisson(np.exp(0.8 * x))))
     assert fit.sigma_.min() > 0.1
     assert fit.log_likelihood_ < 0
 
@@ -198,6 +220,36 @@ def test_weights_and_groups_are_routed():
     assert routed.log_likelihood_ == pytest.approx(
         model().fit(table, response, weights, groups).log_likelihood_
     )
+
+
+def test_the_scorer_gets_the_weights_and_groups_of_the_rows_held_out():
+    table, response, groups, _ = subjects()
+    weights, folds = 1.0 + groups % 2, GroupKFold(2)
+    with sklearn.config_context(enable_metadata_routing=True):
+        scores = cross_val_score(
+            model().set_fit_request(sample_weight=True, groups=True),
+            table,
+            response,
+            scoring=MixedLinearRegression.log_likelihood,
+            cv=folds,
+            params={"sample_weight": weights, "groups": groups},
+        )
+    for score, parts in zip(scores, folds.split(table, groups=groups), strict=True):
+        train, test = ([column[rows] for column in (table, response, weights, groups)] for rows in parts)
+        assert score == pytest.approx(model().fit(*train).log_likelihood(*test))
+
+
+def test_large_weights_are_no_evidence_for_further_lines():
+    weights = np.random.default_rng(0).integers(1, 300, 150)
+    assert model("auto").fit(*crossing(150, 0.4), weights).n_components_ == 2
+
+
+def test_a_table_of_frequencies_has_the_evidence_of_all_its_rows():
+    rng = np.random.default_rng(0)
+    x = rng.integers(3, size=20_000)
+    y = rng.normal(np.where(rng.random(20_000) < 0.5, 2 * x, 0), 1.5).round()
+    cells, counts = np.unique(np.column_stack([x, y]), axis=0, return_counts=True)
+    assert model("auto", max_components=2).fit(cells[:, :1], cells[:, 1], counts).n_components_ == 2
 
 
 @pytest.mark.parametrize("dtype", [object, "category", "string"])

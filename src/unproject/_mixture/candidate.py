@@ -13,6 +13,7 @@ from unproject._mixture.em import LEVEL, TIGHT, WEIGHT
 from unproject._mixture.model import Background, Parameters
 from unproject._mixture.sample import Sample, Units
 from unproject._mixture.search import Optimum, finish
+from unproject._mixture.table import Table
 from unproject._model.context import Context
 from unproject._model.types import Bools, Floats
 
@@ -38,6 +39,8 @@ class Candidate:
     """Of all the rows, in the caller's units."""
     total: float
     """All the rows, with their copies."""
+    inflation: float
+    """As in `Table`."""
     background: Background | None = None
     """Where the other rows fall, if any were set aside."""
 
@@ -73,8 +76,7 @@ class Candidate:
         penalty = np.sum(2 * (q + 1) * (q + 2) / np.maximum(self.rows[tight] - q - 2, 0.5))
         if self.background is not None:
             penalty += 2 * math.log(_ODDS_AGAINST_OUTLIERS)
-        # Copies multiply the likelihood, but are no further evidence against chance.
-        return self.bic + float(penalty) * self.total / len(self.kept)
+        return _criterion(self.log_likelihood, self.n_parameters, float(penalty), self.total, self.inflation)
 
     @property
     def small(self) -> Bools:
@@ -99,6 +101,11 @@ class Candidate:
         return bool(suspects.any()) and self.criterion(suspects) > fewer.criterion()
 
 
+def _criterion(log_likelihood: float, count: int, penalty: float, total: float, inflation: float) -> float:
+    """Weights multiply the likelihood, but are no further evidence against chance."""
+    return (count * math.log(total / inflation) + penalty) * inflation - 2 * log_likelihood
+
+
 def plain_candidate(sample: Sample, units: Units, optimum: Optimum) -> Candidate:
     return Candidate(
         sample=sample,
@@ -107,7 +114,17 @@ def plain_candidate(sample: Sample, units: Units, optimum: Optimum) -> Candidate
         kept=np.ones(sample.n, dtype=bool),
         log_likelihood=optimum.score - sample.total * math.log(units.scale),
         total=sample.total,
+        inflation=sample.inflation,
     )
+
+
+def cost_of_outliers(table: Table, rows: Bools, background: Background) -> float:
+    """What setting these rows aside adds to the criterion of the others."""
+    counts = np.bincount(rows, table.counts)
+    logs = table.counts[rows] @ background.log_density(table.response[rows]) + counts @ np.log(
+        counts / table.total
+    )
+    return _criterion(float(logs), 1, 2 * math.log(_ODDS_AGAINST_OUTLIERS), table.total, table.inflation)
 
 
 def student_bic(sample: Sample, units: Units, start: Floats, context: Context) -> float:
@@ -123,7 +140,8 @@ def student_bic(sample: Sample, units: Units, start: Floats, context: Context) -
     if len(scores) > 2 and np.isfinite(scores[-3:]).all() and scores[-1] < best:
         # The top of the parabola through the last three.
         best += (scores[-1] - scores[-3]) ** 2 / (8 * (2 * best - scores[-1] - scores[-3]))
-    return plain_candidate(sample, units, Optimum(start, best)).bic + math.log(sample.total)
+    fit = plain_candidate(sample, units, Optimum(start, best))
+    return _criterion(fit.log_likelihood, fit.n_parameters + 1, 0, fit.total, fit.inflation)
 
 
 def to_parameters(units: Units, mixture: Floats) -> Parameters:

@@ -50,11 +50,11 @@ def make_factor(name: str, cells: Any, baseline: bool, order: Sequence[Any] | No
 
 def number_labels(cells: Any, name: str) -> tuple[list[Any], Ints]:
     """The different labels in order of appearance, and each cell's place among them."""
-    places: dict[Any, int] = {}
     column = np.ma.asarray(cells, dtype=object).tolist()  # Masked cells become None.
-    numbers = np.array([places.setdefault(cell, len(places)) for cell in column], dtype=np.intp)
-    for label, place in places.items():
+    places = {label: place for place, label in enumerate(dict.fromkeys(column))}
+    for label in places:
         # NaN and NaT differ from themselves, and pandas's NA does not say.
-        if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
-            raise InputError(f"a label is missing from {name}, first at index {np.argmax(numbers == place)}")
-    return list(places), numbers
+        if label is None or type(same := label == label) not in (bool, np.bool_) or not same:
+            first = next(i for i, cell in enumerate(column) if cell is label)
+            raise InputError(f"a label is missing from {name}, first at index {first}")
+    return list(places), np.fromiter(map(places.get, column), np.intp, len(column))

@@ -7,10 +7,11 @@ logarithm of its noise level and that of its weight.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from unproject._mixture.likelihood import Posterior, posterior
+from unproject._mixture.likelihood import Posterior, group_posterior, posterior
 from unproject._mixture.sample import Sample
 from unproject._model.context import Deadline
 from unproject._model.types import Bools, Floats
@@ -30,6 +31,8 @@ _EMPTY = 1e-30
 """The least mass of a component, so that its logarithm is finite."""
 _WIDEST = 100.0
 """The largest log-level that an extrapolation may try. Its square does not overflow."""
+_FINEST_FROM_GRAMS = math.log(0.01)
+"""At a smaller log-level, a sum of squared residuals taken from a Gram matrix loses over four digits."""
 _STILL = 0.01
 """After a step that gains this share of the tolerance, no extrapolation would reach it."""
 _MEMORY = 4
@@ -68,8 +71,28 @@ def _mean(sums: Floats, masses: Floats, shared: bool) -> Floats:
     return sums.sum(axis=-1, keepdims=True) / masses.sum(axis=-1, keepdims=True) if shared else sums / masses
 
 
+def solve_grams(sample: Sample, shares: Floats, pulls: Floats) -> Floats:
+    return _solve(grams(sample, shares), pulls, np.maximum(shares.sum(axis=-1), _EMPTY))
+
+
+def _solve(gram: Floats, pulls: Floats, masses: Floats) -> Floats:
+    damped = gram + _RIDGE * masses[..., None, None] * np.eye(gram.shape[-1])
+    return np.asarray(np.linalg.solve(damped, pulls[..., None])[..., 0])
+
+
+class _Sums(NamedTuple):
+    """What an M step needs of each component's rows."""
+
+    gram: Floats
+    pulls: Floats
+    """The features times the residuals."""
+    squares: Floats
+    masses: Floats
+    draws: Floats
+    least_variances: Floats | float
+
+
 def maximise(sample: Sample, batch: Floats, residuals: Floats, found: Posterior, shared: bool) -> Floats:
-    """Weighted least squares as a correction to `batch`, so that repeating it reaches full precision."""
     sampling = sample.sampling
     trust = shares = sampling.counted(found.shares)
     masses = np.maximum(shares.sum(axis=-1), _EMPTY)
@@ -78,22 +101,50 @@ def maximise(sample: Sample, batch: Floats, residuals: Floats, found: Posterior,
         trust = shares * (sampling.tails + 1) / (sampling.tails + squares)
     weighted = trust * residuals
     pulls = (weighted.reshape(-1, sample.n) @ sample.features.T).reshape(*batch.shape[:-1], -1)
-    damped = grams(sample, trust) + _RIDGE * masses[..., None, None] * np.eye(sample.q)
-    moves = np.linalg.solve(damped, pulls[..., None])[..., 0]
-    before = np.vecdot(weighted, residuals)
-    variances = _mean(np.maximum(before - np.vecdot(moves, pulls), _RIDGE * before), masses, shared)
     drawn = masses if sampling.sizes is None else found.draws.sum(axis=-1)
+    least = least_variances(sample, shares, masses, shared)
+    sums = _Sums(grams(sample, trust), pulls, np.vecdot(weighted, residuals), masses, drawn, least)
+    return _corrected(batch, sums, shared)
+
+
+def _corrected(batch: Floats, sums: _Sums, shared: bool) -> Floats:
+    """Weighted least squares as a correction to `batch`, so that repeating it reaches full precision."""
+    moves = _solve(sums.gram, sums.pulls, sums.masses)
+    left = np.maximum(sums.squares - np.vecdot(moves, sums.pulls), _RIDGE * sums.squares)
     updated = np.empty_like(batch)
     updated[..., :LEVEL] = batch[..., :LEVEL] + moves
-    updated[..., LEVEL] = np.log(np.maximum(variances, least_variances(sample, shares, masses, shared))) / 2
-    updated[..., WEIGHT] = np.log(drawn / drawn.sum(axis=-1, keepdims=True))
+    updated[..., LEVEL] = np.log(np.maximum(_mean(left, sums.masses, shared), sums.least_variances)) / 2
+    updated[..., WEIGHT] = np.log(sums.draws / sums.draws.sum(axis=-1, keepdims=True))
     return updated
 
 
 def step(sample: Sample, batch: Floats, shared: bool) -> tuple[Floats, Floats]:
     """One EM step, and the log-likelihoods before it."""
+    if sample.group_grams is not None and batch[..., LEVEL].min() > _FINEST_FROM_GRAMS:
+        return _step_by_groups(sample, batch, shared)
     residuals, found = expect(sample, batch)
     return maximise(sample, batch, residuals, found, shared), found.log_likelihood
+
+
+def _step_by_groups(sample: Sample, batch: Floats, shared: bool) -> tuple[Floats, Floats]:
+    """The same step without the rows, from each group's Gram matrix of its features and response."""
+    assert sample.group_grams is not None
+    (products, sizes), q = sample.group_grams, sample.q
+    lines = -batch[..., : q + 1]
+    lines[..., q] = 1
+    squares = (lines[..., None] * lines[..., None, :]).reshape(*lines.shape[:-1], -1) @ products.T
+    draws, log_likelihoods = group_posterior(squares, sizes, batch[..., LEVEL], batch[..., WEIGHT])
+    gram = (draws @ products).reshape(*lines.shape, q + 1)
+    pulls = np.vecdot(gram, lines[..., None, :])
+    sums = _Sums(
+        gram[..., :q, :q],
+        pulls[..., :q],
+        np.vecdot(pulls, lines),
+        draws @ sizes,
+        draws.sum(axis=-1),
+        sample.floor**2,
+    )
+    return _corrected(batch, sums, shared), log_likelihoods
 
 
 def climb(
@@ -165,6 +216,8 @@ def finish_exactly(sample: Sample, mixture: Floats) -> Floats | None:
     # A background would excuse every row that does not fit.
     if mixture[:, LEVEL].max() > math.log(2 * coarsest) or sample.sampling.outlier_density is not None:
         return None
+    if len(mixture) >= sample.levels > 1:
+        return None  # A flat line through each value fits any such table.
     before, equal = math.inf, np.zeros(len(mixture))
     while True:
         residuals = find_residuals(sample, mixture)

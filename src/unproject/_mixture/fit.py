@@ -10,6 +10,7 @@ import numpy as np
 
 from unproject._mixture.candidate import (
     Candidate,
+    cost_of_outliers,
     from_parameters,
     plain_candidate,
     student_bic,
@@ -18,7 +19,13 @@ from unproject._mixture.candidate import (
 from unproject._mixture.categories import MAX_FEATURES
 from unproject._mixture.em import LEVEL, WEIGHT, expect
 from unproject._mixture.model import Mixture, Parameters
-from unproject._mixture.outliers import Contaminated, allow_outliers, fit_without_outliers, looks_clean
+from unproject._mixture.outliers import (
+    Contaminated,
+    allow_outliers,
+    find_clump,
+    fit_without_outliers,
+    looks_clean,
+)
 from unproject._mixture.resolution import find_atom
 from unproject._mixture.sample import SPARE_ROWS, Sample, Units, make_sample
 from unproject._mixture.search import best_mixture
@@ -48,6 +55,9 @@ class _Fitter:
 
     def fit(self, k: int, fewer: Candidate | None = None) -> Candidate | None:
         """The better of the plain fit and the one that sets rows aside. None if both collapse."""
+        if fewer and (clump := find_clump(self.table.features, fewer)) is not None:
+            rest = allow_outliers(self.table, self.sample, self.units, clump)
+            return fit_without_outliers(rest, k, fewer, self.context) if rest else None
         hint = None if fewer is None else self.start(fewer)
         optimum = best_mixture(self.sample, k, self.context, hint, roughly=fewer is not None)
         plain = None if optimum is None else plain_candidate(self.sample, self.units, optimum)
@@ -73,7 +83,11 @@ class _Fitter:
         """Infinite where it is not wanted, or where a few rows could collapse under it."""
         if self.contaminated is None or candidate.optimum.exact or candidate.small.any():
             return math.inf
-        return student_bic(self.sample, self.units, self.start(candidate), self.context)
+        sample, table, apart = self.sample, self.table, 0.0
+        if (clump := find_clump(table.features, candidate)) is not None:
+            sample = replace(sample, sampling=replace(sample.sampling, counts=table.counts * ~clump))
+            apart = cost_of_outliers(table, clump, self.contaminated.background)
+        return student_bic(sample, self.units, self.start(candidate), self.context) + apart
 
 
 def fit_mixture(
@@ -144,7 +158,7 @@ def _choose_k(fitter: _Fitter, most: int) -> Mixture:
         if found.optimum.exact or np.argmin(criteria) < k - _WORSE_IN_A_ROW:
             break
     best = candidates[np.argmin(criteria)]
-    return replace(_describe(fitter, best, candidates), heavy_tails=min(criteria) < best.bic)
+    return replace(_describe(fitter, best, candidates), heavy_tails=min(criteria) < best.criterion())
 
 
 def _room(sample: Sample) -> int:

@@ -35,7 +35,7 @@ class Sampling:
 
     def by_group(self, values: Floats) -> Floats:
         assert self.sizes is not None
-        return np.add.reduceat(self.counted(values), np.cumsum(self.sizes) - self.sizes, axis=-1)
+        return np.add.reduceat(self.counted(values), self.sizes.cumsum() - self.sizes, axis=-1)
 
 
 class Posterior(NamedTuple):
@@ -61,6 +61,17 @@ def posterior(residuals: Floats, log_levels: Floats, log_weights: Floats, sampli
     draws, logs = _normalise(sampling.by_group(own) + log_weights[..., None], None)
     shares = np.repeat(draws, sampling.sizes, axis=-1)
     return Posterior(shares if stray is None else shares * on_line[..., 0, :], draws, logs.sum(axis=-1))
+
+
+def group_posterior(
+    squares: Floats, sizes: Floats, log_levels: Floats, log_weights: Floats
+) -> tuple[Floats, Floats]:
+    """The draws and the log-likelihood under Gaussian noise, from each group's sum of squared residuals."""
+    falls = (
+        squares * (np.exp(-2 * log_levels) / 2)[..., None] + sizes * (log_levels + _LOG_ROOT_2PI)[..., None]
+    )
+    draws, logs = _normalise(log_weights[..., None] - falls, None)
+    return draws, logs.sum(axis=-1)
 
 
 def _log_density(residuals: Floats, log_levels: Floats, heights: Floats, sampling: Sampling) -> Floats:

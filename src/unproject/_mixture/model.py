@@ -34,7 +34,7 @@ class Parameters:
 
     def posterior(self, table: Table, background: Background | None) -> Posterior:
         """The table's rows must be in order of group."""
-        sampling = table.sampling()
+        sampling = table.sampling
         if background is not None:
             density = background.log_density(table.response)
             sampling = replace(sampling, outlier_share=background.share, outlier_density=density)

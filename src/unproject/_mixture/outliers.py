@@ -15,21 +15,27 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unproject._mixture.candidate import Candidate, from_parameters, plain_candidate, to_parameters
-from unproject._mixture.em import MOST_OUTLIERS
+from unproject._mixture.em import LEVEL, MOST_OUTLIERS, expect, solve_grams
 from unproject._mixture.model import Background, Parameters, explained
 from unproject._mixture.sample import Sample, Units, make_sample
-from unproject._mixture.search import best_mixture, finish, is_soon_beaten
+from unproject._mixture.search import best_mixture, finish, shape_scores, subsample_rows
 from unproject._mixture.table import Table
 from unproject._model.context import Context
-from unproject._model.types import Bools
+from unproject._model.types import Bools, Floats
 
 _SEARCH_SHARES = (0.05, 1e-9)
 """The shares of outliers that the search assumes; only the logarithm matters. Under the first, too few lines
 may give up on a large part of the table. The second then still finds the gross values."""
 _REMOTE = 100.0
 """A row this many interquartile ranges out would dominate the coordinates of the search, which omits it."""
+_APART, _ONE_PLACE = 1.0, 0.25
+"""The least gap before a clump and its largest radius, in standard deviations of the features."""
 _WIDE = 2.0
 """A component this much wider than another may have taken in outliers."""
+_BANDS = 3
+"""Of leverage. A cluster of outliers may straddle two, which leaves one without it."""
+_SUSPECT = 2.5
+"""Standard deviations. A few clean tables in a hundred are then searched too, which costs only time."""
 _QUARTILE_ROWS = 1000
 _MOST_REFITS = 10
 
@@ -47,20 +53,40 @@ class Contaminated:
     units: Units
 
 
-def allow_outliers(table: Table, sample: Sample, units: Units) -> Contaminated | None:
+def allow_outliers(
+    table: Table, sample: Sample, units: Units, omitted: Bools | bool = False
+) -> Contaminated | None:
     """`sample` and `units` are those of the whole table. None if there is no row to spare."""
     # Quartiles of the different values, since one value may fill most of the column.
-    low, centre, high = np.quantile(np.unique(table.response), [0.25, 0.5, 0.75])
+    values = np.unique(table.response)
+    low, centre, high = np.interp([0.25, 0.5, 0.75], np.linspace(0, 1, len(values)), values)
     if low == high or sample.n <= sample.least_rows:
         return None
     background, near = Background(centre, 2 * (high - low)), table
     close = _is_near(table) & (np.abs(table.response - centre) <= _REMOTE * (high - low))
+    close &= np.logical_not(omitted)
     if not close.all() and close.mean() >= 1 - MOST_OUTLIERS:
         near = table.take(close)
         sample, units = make_sample(near, sample.intercept, sample.shared)
     density = background.log_density(near.response) + math.log(units.scale)
     sampling = replace(sample.sampling, outlier_share=_SEARCH_SHARES[0], outlier_density=density)
     return Contaminated(table, background, near, replace(sample, sampling=sampling), units)
+
+
+def find_clump(features: Floats, fit: Candidate) -> Bools | None:
+    """Those outliers of `fit` that lie at one place beyond the features of all its rows, if any.
+
+    Any line through that place explains them, so they are evidence for none.
+    """
+    if fit.kept.all():
+        return None
+    whitening = fit.units.matrix[1:, int(fit.sample.intercept) :] / fit.units.scale
+    places = (features - features[fit.kept].mean(axis=0)) @ whitening
+    distances = np.linalg.norm(places, axis=1)
+    if not (beyond := distances > distances[fit.kept].max() + _APART).any():
+        return None
+    spread = np.median(np.linalg.norm(places[beyond] - np.median(places[beyond], axis=0), axis=1))
+    return beyond if spread < _ONE_PLACE else None
 
 
 def _is_near(table: Table) -> Bools:
@@ -77,8 +103,28 @@ def looks_clean(data: Contaminated, plain: Candidate, context: Context) -> bool:
     return plain.optimum.exact or (
         bool(plain.estimates.sigma.max() < _WIDE * plain.estimates.sigma.min())
         and bool(_classify(data, plain.estimates)[0].all())
-        and not is_soon_beaten(data.sample, plain.optimum.mixture, context)
+        and _is_uniform(plain.sample, plain.optimum.mixture, context)
     )
+
+
+def _is_uniform(whole: Sample, mixture: Floats, context: Context) -> bool:
+    """Score tests that rows of low, middling and high leverage have the same lines and Gaussian noise.
+
+    Outliers that bend a line until they fit it have unusual features, and the other rows pull it back.
+    """
+    sample = whole.subsample(subsample_rows(whole, len(mixture)), context.rng)
+    residuals, found = expect(sample, mixture)
+    scaled = residuals * np.exp(-mixture[:, LEVEL, None])
+    bands = np.empty(sample.n, np.intp)
+    bands[np.square(sample.features).sum(axis=0).argsort()] = np.arange(sample.n) * _BANDS // sample.n
+    shares = found.shares * (bands == np.arange(_BANDS)[:, None, None])
+    pulls = (shares * scaled) @ sample.features.T
+    fitted = sample.n / whole.n / _BANDS
+    tests = [
+        (np.vdot(pulls, solve_grams(sample, shares, pulls)), pulls.size * (1 - fitted)),
+        (np.square(shapes := shape_scores(scaled, shares)).sum(), shapes.size * (1 - fitted / len(shapes))),
+    ]
+    return all(square < freedom + _SUSPECT * math.sqrt(2 * freedom) for square, freedom in tests)
 
 
 def fit_without_outliers(
@@ -136,5 +182,6 @@ def _refit(data: Contaminated, estimates: Parameters, context: Context) -> Candi
         kept=kept,
         log_likelihood=log_likelihood,
         total=data.table.total,
+        inflation=data.table.inflation,
         background=background,
     )

@@ -69,6 +69,20 @@ def find_atom(response: Floats, shares: Floats, least_rows: int) -> Atom | None:
 
 
 def _grid_step(values: Floats) -> float:
+    """The step of the grid that rising values were rounded to, a few perhaps excepted; zero for none."""
+    if (step := _common_step(values)) or len(values) < 3:
+        return step
+    # Values off the grid, such as imputed ones, leave gaps that occur only once.
+    gaps = np.diff(values)
+    ranked, error = np.sort(gaps), _storage_error(values)
+    repeated = ranked[1:][np.diff(ranked) <= error]
+    if 2 * len(repeated) < len(gaps):
+        return 0.0
+    usual = repeated[np.searchsorted(repeated, gaps).clip(max=len(repeated) - 1)]
+    return _common_step(values[1:][np.abs(usual - gaps) <= error])
+
+
+def _common_step(values: Floats) -> float:
     """The step of which all gaps in rising values are multiples, by Euclid's algorithm; zero for none."""
     gaps = np.diff(values)
     if not len(gaps):

@@ -36,6 +36,10 @@ class Sample:
     """The least noise level: `rounding`, or that of the grid that the response was recorded on."""
     tie_floors: Floats | None
     """For each row whose response many share, the least noise level of a component of such rows."""
+    levels: int
+    """How many different values the response takes."""
+    inflation: float
+    """As in `Table`."""
     intercept: bool
     shared: bool
     """Whether the components have one variance."""
@@ -64,6 +68,21 @@ class Sample:
         places = np.empty((self.q, self.q), dtype=np.intp)
         places[first, second] = places[second, first] = np.arange(len(first))
         return self.features[first] * self.features[second], places
+
+    @cached_property
+    def group_grams(self) -> tuple[Floats, Floats] | None:
+        """Each group's flattened Gram matrix of features and response, and its number of rows.
+
+        None unless these are all that the likelihood depends on, and no larger than the rows.
+        """
+        sampling = self.sampling
+        if sampling.sizes is None or len(sampling.sizes) * (self.q + 1) > self.n:
+            return None
+        if sampling.outlier_density is not None or sampling.tails < math.inf or self.tie_floors is not None:
+            return None
+        columns = np.vstack([self.features, self.response])
+        products = np.vstack([sampling.by_group(column * columns) for column in columns])
+        return np.ascontiguousarray(products.T), sampling.by_group(np.ones(self.n))
 
     def subsample(self, size: int, rng: np.random.Generator) -> Sample:
         """About `size` random rows, or all if there are not many more."""
@@ -134,14 +153,16 @@ def make_sample(table: Table, intercept: bool, shared: bool) -> tuple[Sample, Un
     sample = Sample(
         features=features,
         response=left / scale,
-        sampling=table.sampling(),
+        sampling=table.sampling,
         rounding=rounding / scale,
         floor=max(rounding, grid) / scale,
         tie_floors=None if ties is None else ties / scale,
+        levels=len(np.unique(response)),
+        inflation=table.inflation,
         intercept=intercept,
         shared=shared,
     )
-    return sample, Units(matrix * scale, base / scale, scale, ~np.isin(np.arange(p), kept))
+    return sample, Units(matrix * scale, base / scale, scale, np.bincount(kept, minlength=p) == 0)
 
 
 def _independent_columns(centred: Floats, lengths: Floats) -> tuple[Ints, Floats]:

@@ -23,8 +23,6 @@ _SUBSAMPLE_ROWS = 2000
 _ROWS_PER_COEFFICIENT = 40
 _SUBSAMPLE_GROWTH = (1, 6)
 """A second, larger subsample is tried if a component may have been too rare for the first."""
-_BRIEF = 4
-"""A check of a known mixture uses this many times fewer rows than a search."""
 _ROUND_WORK = 250_000
 """Rows times components in a round's first step, for few features. It takes about a millisecond."""
 _COSTLY_FEATURES = 20
@@ -37,6 +35,8 @@ _ALIKE = math.log(3)
 """A component much wider than another may be several lines taken as one."""
 _CLEAR_ROWS = 15
 """Rows for each coefficient, below which a component's residuals say too little about their shape."""
+_SURPRISE = 3.0
+"""Standard deviations."""
 _FINALISTS = 4
 _HEAT, _FINAL, _FINISH = 2, 40, 500
 """The most cycles of EM between two halvings of a batch, for its finalists, and on all the rows."""
@@ -74,7 +74,7 @@ def best_mixture(
         seeds, hint = np.concatenate([hint[None], seeds]), None
     found: list[Optimum] = []
     for growth in _SUBSAMPLE_GROWTH:
-        part = sample.subsample(growth * _subsample_rows(sample, k), context.rng)
+        part = sample.subsample(growth * subsample_rows(sample, k), context.rng)
         finished = (
             finish(sample, each.mixture, context, roughly=roughly)
             for each in _leaders(part, k, seeds, hint, context)
@@ -92,20 +92,7 @@ def best_mixture(
     return found[0] if found else None
 
 
-def is_soon_beaten(sample: Sample, mixture: Floats, context: Context) -> bool:
-    """Whether a few steps on a small subsample, from `mixture` or fresh starts, find a clearly better one."""
-    k = len(mixture)
-    part = sample.subsample(_subsample_rows(sample, k) // _BRIEF, context.rng)
-    batch = np.concatenate([mixture[None], starts.fresh_starts(part, k, _OPENING_STARTS, context.rng)])
-    scores = em.score(
-        part, np.concatenate([batch[:1], em.climb(part, batch, _HEAT, _PROGRESS, context.deadline)[0]])
-    )
-    # Fitting the subsample alone gains half a unit for each parameter, on average.
-    chance = mixture.size * (1 - part.n / sample.n) + math.log(part.n)
-    return bool(scores.max() > scores[0] + chance * part.total / part.n)
-
-
-def _subsample_rows(sample: Sample, k: int) -> int:
+def subsample_rows(sample: Sample, k: int) -> int:
     return max(_SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT * k * sample.q)
 
 
@@ -118,7 +105,7 @@ def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Floats | None, contex
     work = sample.n * k * (1 + (sample.q / _COSTLY_FEATURES) ** 2)
     count = int(np.clip(_ROUND_WORK / work, _LEAST_STARTS, _MOST_STARTS))
     opening = np.concatenate([seeds, starts.fresh_starts(sample, k, _OPENING_STARTS, context.rng)])
-    found = sorted(_race(sample, opening, context), key=_score, reverse=True)
+    found = _race(sample, opening, context)
     fresh_scores = [optimum.score for optimum in found]
     if len(found) > 1 and found[1].score > found[0].score - _SAME and _is_clear(sample, found[0].mixture):
         return found[:1]
@@ -148,12 +135,14 @@ def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Floats | None, contex
 
 
 def _race(sample: Sample, batch: Floats, context: Context) -> list[Optimum]:
-    while len(batch) > _FINALISTS:
-        batch = em.climb(sample, batch, _HEAT, _SAME / 5, context.deadline)[0]
-        batch = batch[np.argsort(-em.score(sample, batch), kind="stable")[: max(len(batch) // 2, _FINALISTS)]]
-    batch = em.climb(sample, batch, _FINAL, _SAME / 5, context.deadline)[0]
-    scores = em.score(sample, batch).tolist()
-    return [Optimum(*pair) for pair in zip(batch, scores, strict=True) if pair[1] > -math.inf]
+    while True:
+        final = len(batch) <= _FINALISTS
+        batch, converged = em.climb(sample, batch, _FINAL if final else _HEAT, _SAME / 5, context.deadline)
+        scores = em.score(sample, batch)
+        best = np.argsort(-scores, kind="stable")[: max(len(batch) // 2, _FINALISTS)]
+        if final or converged[best].all():
+            return [Optimum(batch[i], float(scores[i])) for i in best[:_FINALISTS] if scores[i] > -math.inf]
+        batch = batch[best]
 
 
 def finish(sample: Sample, mixture: Floats, context: Context, *, roughly: bool = False) -> Optimum:
@@ -177,11 +166,23 @@ def _is_clear(sample: Sample, mixture: Floats) -> bool:
     if np.ptp(mixture[:, em.LEVEL]) > _ALIKE:
         return False
     residuals, (shares, _, _) = em.expect(sample, mixture)
-    masses, squares = shares.sum(axis=1), (residuals * np.exp(-mixture[:, em.LEVEL, None])) ** 2
-    # The kurtosis of m Gaussian numbers is 3, with a variance of 24 / m.
-    surprise = np.abs(np.vecdot(shares, squares**2) / masses - 3) / np.sqrt(24 / masses)
-    pure = np.vecdot(shares, shares) / masses > _PURE
-    return bool((pure & (surprise < 3) & (masses > _CLEAR_ROWS * sample.q)).all())
+    masses = shares.sum(axis=1)
+    pure = np.vecdot(shares, shares) > _PURE * masses
+    gaussian = np.abs(shape_scores(residuals * np.exp(-mixture[:, em.LEVEL, None]), shares)) < _SURPRISE
+    return bool((pure & gaussian & (masses > _CLEAR_ROWS * sample.q)).all())
+
+
+def shape_scores(scaled: Floats, shares: Floats) -> Floats:
+    """The variance, skewness and kurtosis of residuals in units of their noise, as standard normal scores.
+
+    They are sums of Hermite's polynomials, and run along a new first axis.
+    """
+    squares = scaled * scaled
+    terms = {2: squares - 1, 6: scaled * (squares - 3), 24: squares * (squares - 6) + 3}
+    masses = np.maximum(shares.sum(axis=-1), 1)
+    return np.array(
+        [np.vecdot(shares, term) / np.sqrt(variance * masses) for variance, term in terms.items()]
+    )
 
 
 def _has_needless_line(sample: Sample, mixture: Floats) -> bool:

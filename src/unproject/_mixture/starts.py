@@ -38,6 +38,10 @@ def moment_starts(sample: Sample, k: int, context: Context) -> Floats:
 
 def fresh_starts(sample: Sample, k: int, count: int, rng: np.random.Generator) -> Floats:
     """Lines through random subsets: the smallest ones, which can hit a tight line, and larger ones."""
+    if sample.group_grams is not None:
+        # Neighbouring rows share a group, so their line is near one component's from the start.
+        rows = rng.integers(sample.n, size=(count, k, 1)) + np.arange(_BROAD_ROWS * sample.q)
+        return step(sample, _broad(_lines(sample, rows % sample.n)), shared=True)[0]
     narrow = count * 2 // 3 if sample.q <= _FEW_FEATURES else 0
     tight = _lines(sample, rng.integers(sample.n, size=(narrow, k, sample.q)))
     broad = _broad(_lines(sample, rng.integers(sample.n, size=(count - narrow, k, _BROAD_ROWS * sample.q))))

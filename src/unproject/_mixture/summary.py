@@ -90,7 +90,7 @@ def notes(mixture: Mixture, names: Sequence[str], first_row: int = 0) -> list[st
     if mixture.heavy_tails:
         found.append("the noise has heavy tails, so k was chosen by BIC with Student's t for the noise")
     elif min(mixture.bic_by_k.values()) < mixture.bic_by_k[mixture.k]:
-        found.append("a fit with a lower BIC was passed over, as its gain rests on a few rows")
+        found.append("a fit with a lower BIC was passed over, as its gain rests on a few rows or on copies")
     if mixture.exact:
         found.append("every row fitted lies on a line, so sigma and the likelihood reflect only rounding")
     if not mixture.converged:

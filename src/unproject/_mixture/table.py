@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,18 @@ class Table:
     def total(self) -> float:
         return float(self.counts.sum())
 
+    @cached_property
+    def inflation(self) -> float:
+        """By how much copies of distinct rows overstate the evidence.
+
+        Independent rows coincide only if features and response both take few values. Others are weights.
+        """
+        n = len(self.response)
+        if self.total == n:
+            return 1.0
+        varied = any(2 * len(np.unique(column, axis=0)) > n for column in (self.response, self.features))
+        return self.total / n if varied else 1.0
+
     def take(self, rows: Ints | Bools) -> Table:
         groups = None if self.groups is None else self.groups[rows]
         return Table(self.features[rows], self.response[rows], self.counts[rows], groups)
@@ -38,6 +51,7 @@ class Table:
         order = np.argsort(self.groups, kind="stable")
         return self.take(order), np.argsort(order)
 
+    @cached_property
     def sampling(self) -> Sampling:
         """The rows must be in order of group."""
         sizes = None if self.groups is None else np.unique(self.groups, return_counts=True)[1]
