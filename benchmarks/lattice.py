@@ -99,7 +99,7 @@ def large_ranks(rng):
         "names. Memory is the peak of the whole process so far, input included. Written by `--long`.",
         ["d, k", "Bits", "Solved", "Time", "Forecast", "Memory"],
     )
-    for (d, k), seed in zip([(300, 2), (200, 4), (500, 2)], seeds(rng, 3), strict=True):
+    for (d, k), seed in zip([(300, 2), (200, 4), (100, 9), (500, 2)], seeds(rng, 4), strict=True):
         advice = unproject.advise(d, k)
         data = unproject.simulate(d, k, d + 1, bits=advice.bits, rng=seed)
         result, seconds = timed(

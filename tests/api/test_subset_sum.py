@@ -47,7 +47,7 @@ def test_small_problems_always_get_a_subset_that_adds_up(pairs):
 
 
 @pytest.mark.parametrize(
-    ("weights", "target"), [([], 1), ([[1, 2]], 1), ([1, 2], [3]), ([1, "x"], 1), ([1] * 5000, 1)]
+    ("weights", "target"), [([], 1), ([[1, 2]], 1), ([1, 2], [3]), ([1, "x"], 1), ([1] * 200_000, 1)]
 )
 def test_bad_input(weights, target):
     with pytest.raises(unproject.InputError):

@@ -1,26 +1,42 @@
-import math
 import random
 
-import flint
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import unproject
-from unproject._numerics import knapsack
-from unproject._numerics.orthogonal import combine, precise_coordinates, seysen
+from unproject._numerics import knapsack, limbs, orthogonal
+from unproject._numerics.orthogonal import precise_coordinates, seysen
 
 
-@given(st.integers(2, 70), st.integers(0, 10**6))
-def test_precise_lengths_survive_cancellation_that_float64_cannot(rank, seed):
-    rng = np.random.default_rng(seed)
-    basis = rng.integers(-9, 10, (rank, rank + 3))
-    basis[0] = rng.integers(-(2**57), 2**57, rank + 3)
-    basis[1:] += rng.integers(1, 9, (rank - 1, 1)) * basis[0]
-    exact = flint.fmpz_mat(basis.tolist())
-    volume = math.log(int((exact * exact.transpose()).det())) / 2
-    assert np.log(np.diag(precise_coordinates(basis, rank))).sum() == pytest.approx(volume, abs=1e-8)
+def to_limbs(integers, count):
+    places = [integers >> limbs.LIMB * place for place in range(count)]
+    parts = [place % 2**limbs.LIMB for place in places[:-1]] + places[-1:]
+    return limbs.carry(np.stack(parts, axis=1).astype(np.int64))
+
+
+def from_limbs(wide):
+    return sum(wide[:, place].astype(object) << limbs.LIMB * place for place in range(wide.shape[1]))
+
+
+def whole_numbers(draw, rows, columns, bits):
+    return np.array(
+        [[draw.randint(-(2**bits), 2**bits) for _ in range(columns)] for _ in range(rows)], object
+    )
+
+
+@given(st.integers(2, 40), st.sampled_from([1, 3, 8]), st.integers(0, 10**6))
+def test_coordinates_survive_cancellation_that_float64_cannot(rank, slope, seed):
+    draw, rng = random.Random(seed), np.random.default_rng(seed)
+    # Each vector is `slope` bits shorter than the one before, until small multiples of those are added.
+    graded = np.vstack([whole_numbers(draw, 1, rank + 9, 9 + slope * (rank - i)) for i in range(rank)])
+    mixing = np.tril(rng.integers(-1, 2, (rank, rank)) * (rng.random((rank, rank)) < 0.2), -1) + np.eye(rank)
+    mixing[:, 0] = 1
+    found = precise_coordinates(to_limbs(mixing.astype(int) @ graded, 1 + slope * rank // limbs.LIMB), rank)
+    expected = mixing @ np.linalg.qr(graded.T.astype(float), mode="r").T
+    assert found / np.diag(found) == pytest.approx(expected / np.diag(expected), abs=1e-2)
+    assert np.abs(np.diag(found)) == pytest.approx(np.abs(np.diag(expected)), rel=1e-3)
 
 
 def test_seysen_keeps_the_lattice_and_conditions_it():
@@ -32,17 +48,23 @@ def test_seysen_keeps_the_lattice_and_conditions_it():
     assert np.linalg.cond(after) < 1e-2 * np.linalg.cond(before)
 
 
-@given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 10**6))
-def test_combining_rows_is_the_integer_product(count, inner, seed):
-    rng = np.random.default_rng(seed)
-    change, rows = rng.integers(-1, 2, (count, inner)) * 2**20, rng.integers(-(2**62), 2**62, (inner, 5))
-    assert np.array_equal(combine(change, rows), change @ rows)
+@given(st.integers(1, 70), st.integers(1, 6), st.sampled_from([1, 30, 50]), st.integers(0, 10**6))
+def test_arithmetic_in_limbs_is_that_of_the_integers(inner, count, bits, seed):
+    draw = random.Random(seed)
+    change = whole_numbers(draw, 3, inner, bits)
+    rows = whole_numbers(draw, inner, 5, limbs.LIMB * (count - 1) + 54 - bits)
+    wide = to_limbs(rows, count)
+    assert np.array_equal(from_limbs(limbs.combine(change.astype(np.int64), wide)), change @ rows)
+    assert np.array_equal(from_limbs(limbs.halved(limbs.carry(wide << 7), 7)), rows)
+    assert np.array_equal(from_limbs(limbs.widened(wide, 10)), rows)
+    assert limbs.to_floats(wide) == pytest.approx(rows.astype(float), rel=1e-14)
 
 
-@pytest.mark.parametrize("limits", [{"_FLOAT_RANGE": 0}, {"_TALLEST": 7}])
-def test_the_measures_for_large_ranks_also_solve_small_ones(limits, monkeypatch):
-    for name, value in {"_WINDOW": 50, **limits}.items():
-        monkeypatch.setattr(knapsack, name, value)
+@pytest.mark.parametrize(("longest", "float_range"), [(46, 16), (4, 34), (4, 16)])
+def test_the_measures_for_large_ranks_also_solve_small_ones(longest, float_range, monkeypatch):
+    monkeypatch.setattr(knapsack, "_WINDOW", 50)
+    monkeypatch.setattr(knapsack, "_LONGEST", longest)
+    monkeypatch.setattr(orthogonal, "_FLOAT_RANGE", float_range)
     draw = random.Random(0)
     weights, mask = [draw.getrandbits(450) for _ in range(100)], [draw.random() < 0.5 for _ in range(100)]
     target = sum(weight for weight, taken in zip(weights, mask, strict=True) if taken)

@@ -11,11 +11,12 @@ import numpy as np
 
 from unproject._model.context import Deadline, TimeUpError, make_context
 from unproject._model.errors import InputError
+from unproject._model.limits import memory_budget
 from unproject._model.numbers import Numbers, as_numbers
 from unproject._model.types import Bools, Objects
-from unproject._numerics.blas import serial_blas
+from unproject._numerics.blas import afford, factorising, serial_blas
 from unproject._numerics.chance import ODDS
-from unproject._numerics.knapsack import BLOCK_SIZES, MOST_RANK, Knapsack
+from unproject._numerics.knapsack import BLOCK_SIZES, Knapsack, lattice_memory
 from unproject._result.result import RecoveryError
 
 _MOST_LISTED = 32
@@ -44,7 +45,7 @@ def subset_sum(weights: Any, target: Any, *, time_limit: float | None = 60) -> B
     Raises
     ------
     InputError
-        If the shapes are wrong, or there are 650 weights or more.
+        If the shapes are wrong, or the lattice would not fit in memory.
     RecoveryError
         If no subset is found in time, or none can be told from chance.
 
@@ -82,8 +83,6 @@ def _read(weights: Any, target: Any) -> tuple[Objects, int, int]:
         if numbers.floats.ndim != ndim or not numbers.floats.size:
             raise InputError(f"{name} must be {'a list of one or more numbers' if ndim else 'one number'}")
         both.append(numbers.map(np.atleast_1d))
-    if len(both[0].floats) >= MOST_RANK:
-        raise InputError(f"weights has {len(both[0].floats)} entries; the limit is {MOST_RANK - 1}")
     (integers, below), (goal, goal_below) = (numbers.scaled for numbers in both)
     common = math.lcm(below, goal_below)
     integers, total = integers * (common // below), int(goal[0]) * (common // goal_below)
@@ -124,6 +123,9 @@ def _list_subsets(integers: Objects, goal: int, slack: int, deadline: Deadline) 
 def _reduce(integers: Objects, goal: int, slack: int, deadline: Deadline) -> Iterator[Bools]:
     """Subsets read off short vectors. Centring the choices at ±1 (Coster and others, 1992) shortens them."""
     n = len(integers)
+    if lattice_memory(n, n) > memory_budget():
+        raise InputError(f"a lattice of {n:,} weights is above the memory limit")
+    afford(deadline, factorising(n, n))
     generators = np.vstack([2 * np.eye(n, n + 1, dtype=np.int64), -np.ones(n + 1, dtype=np.int64)])
     lattice = Knapsack(generators, np.append(integers, [-goal]).reshape(-1, 1), math.sqrt(n + 1))
     floor = slack.bit_length() - 3 if slack else -6

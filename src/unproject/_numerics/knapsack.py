@@ -6,6 +6,7 @@ what it leaves of the equations at the current weight; the leading bits have can
 and feeding it takes only the next digits of the equations. No long integer enters a reduction.
 
 A large basis is reduced in windows that shift from pass to pass, as in BLASter (Ducas, Pulles and Stevens).
+Its entries grow by a bit for every 16 vectors, so they are kept in as many limbs as they need.
 """
 
 from __future__ import annotations
@@ -19,11 +20,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from unproject._model.types import Floats, Ints, Objects
-from unproject._numerics.orthogonal import combine, coordinates, precise_coordinates, seysen
+from unproject._numerics.limbs import bit_length, carry, combine, halved, to_floats, widened
+from unproject._numerics.orthogonal import coordinates, precise_coordinates, seysen
 from unproject._numerics.reduction import bkz, lll, nearest_plane
 
-MOST_RANK = 650
-"""Past this, the entries of a reduced basis outgrow 64-bit integers."""
 BLOCK_SIZES = (10, 16, 20, 24, 28, 31, 34, 37, 40, 43, 46)
 _GUARD = 4
 """Bits kept below a unit of length, so that truncating the equations adds nothing to a vector's length."""
@@ -32,15 +32,12 @@ _WINDOW = 160
 _LOOSE, _FIRM, _TIGHT = 0.6, 0.95, 0.99
 """Lovász's constant: for early rounds; for later ones, and all at a large rank, where a steep basis costs
 accuracy; and for the last bits, which nothing can make up for."""
-_FLOAT_RANGE = 33
-"""Bits between the largest entry and the least Gram-Schmidt length that a float64 factorisation can span."""
-_PRECISE_RANK = 500
-"""From about here, most passes need pairs of floats."""
+_RANK_A_LIMB = 400
+"""So many vectors lengthen the entries by a limb, and add a step to the refining of a factorisation."""
 _FLUX = 12
 """Bits of volume that one pass carries across the edge of a window without steepening the basis much."""
-_TALLEST = 40
-"""Feeding stops at this log2 of a Gram-Schmidt length. Entries are a dozen bits longer, and a pass may need
-ten more of int64's for a moment."""
+_LONGEST = 46
+"""Bits in the last limb of an entry, beyond which another is added. The rest of int64 is for one round."""
 _MOST_PASSES = 100
 _MOST_TOURS = 8
 _FLATTER = 2e-4
@@ -71,12 +68,18 @@ def bits_needed(rank: int, log_volume: float, length: float, block: int = 2) -> 
 def feeding_seconds(rank: int, bits: float) -> float:
     """The time to feed this many bits in all."""
     if rank > _WINDOW:
-        return 1.25 * bits / _FLUX * _pass_seconds(rank, precise=rank > _PRECISE_RANK)
+        return 1.25 * bits / _FLUX * _pass_seconds(rank)
     return 2e-4 + bits * (4e-6 + 1.2e-7 * rank + 1.5e-9 * rank**2 + 3e-11 * rank**3)
 
 
-def _pass_seconds(rank: int, precise: bool) -> float:
-    return 3e-5 + (7e-8 * rank**2 if rank > _WINDOW else 2e-10 * rank**3) + precise * 2e-10 * rank**3
+def _pass_seconds(rank: int) -> float:
+    limbs = rank // _RANK_A_LIMB
+    return 3e-5 + (7e-8 * rank**2 if rank > _WINDOW else 2e-10 * rank**3) + limbs * 7e-11 * rank**3
+
+
+def lattice_memory(rank: int, dimension: int) -> float:
+    """Bytes: a dozen copies of the generators, and of the basis for each further limb."""
+    return 100.0 * rank * (dimension + rank * (rank // _RANK_A_LIMB))
 
 
 def bkz_seconds(rank: int, largest_block: int) -> float:
@@ -111,14 +114,17 @@ class Knapsack:
         self._digits = self._digits_at(self.shift)
         self._rows = _aligned(
             np.hstack([self._digits.astype(np.int64), np.eye(len(equations), self.rank, dtype=np.int64)])
-        )
-        """A row a vector: its m residuals, then its coefficients on the generators, then padding."""
-        self._basis = self._rows[: self.rank]
-        self._coefficients = np.s_[:, self.m : self.m + self.rank]
+        )[:, None]
+        """A row a vector, in limbs: its m residuals, its coefficients on the generators, and padding."""
+        self._coefficients = np.s_[..., self.m : self.m + self.rank]
         self._step = _FLUX if self._windowed else 33 if self.rank <= 100 else 20 if self.rank <= 130 else 16
         self._passes, self._early = 0, True
         self.profile: Floats = np.log2(np.diag(shape)) - _GUARD
         """The log2 of the Gram-Schmidt lengths."""
+
+    @property
+    def _basis(self) -> Ints:
+        return self._rows[: self.rank]
 
     def feed(self, floor: int, volume: float = math.inf) -> Iterator[float]:
         """Feed bits and reduce, until `shift` comes down to `floor` or `profile` sums to `volume`."""
@@ -150,18 +156,17 @@ class Knapsack:
                 return
 
     def can_feed(self, floor: int) -> bool:
-        full = self._windowed and self.profile.max() > _TALLEST
-        return self.shift > floor and not full and not self._exhausted()
+        return self.shift > floor and not self._exhausted()
 
     def solutions(self, floor: int, most: int) -> Floats:
         """Basis vectors, shortest first, that also satisfy the equations' next bits down to the floor."""
         if self._early and not self._exhausted():
             return self.generators[:0]
         step = min(self.shift - floor, 12, max(self._headroom(), 0))
-        residuals = np.ldexp(self._fed(step)[0][: self.rank].astype(np.float64), -_GUARD)
+        residuals = np.ldexp(to_floats(self._fed(step)[0][: self.rank]), -_GUARD)
         misses = np.einsum("ij,ij->i", residuals, residuals)
         near = np.flatnonzero(misses < (8 * self.length) ** 2)
-        vectors = self._basis[self._coefficients][near] @ self.generators
+        vectors = to_floats(self._basis[self._coefficients][near]) @ self.generators
         squares = np.einsum("ij,ij->i", vectors, vectors)
         plausible = misses[near] < 30 * (self.m + 4) * squares / self.rank
         return np.asarray(vectors[plausible][np.argsort(squares[plausible], kind="stable")[:most]])
@@ -170,23 +175,23 @@ class Knapsack:
         """Basis vectors, shortest first, as short as sums of a few of those sought, whatever bits follow."""
         if self._early and not self._exhausted():
             return self.generators[:0]
-        squares = np.square(self._vectors(self._basis) * 2.0**-_GUARD).sum(axis=1)
+        squares = np.square(to_floats(self._vectors(self._basis)) * 2.0**-_GUARD).sum(axis=1)
         near = np.argsort(squares, kind="stable")[
             : min(np.count_nonzero(squares < (2 * self.length) ** 2), most)
         ]
-        return np.asarray(self._basis[self._coefficients][near] @ self.generators)
+        return np.asarray(to_floats(self._basis[self._coefficients][near]) @ self.generators)
 
     def nearest(self, centre: Floats) -> tuple[Floats, Floats, Ints]:
         """What a search for lattice points near sums of targets needs.
 
-        Returns the basis's triangle, the targets along the same axes, and the coefficients of both on the
-        generators. The first target is taken relative to the point with coefficients `centre`.
+        Returns the basis's triangle, the targets along the same axes, and the lowest limb of the
+        coefficients of both. The first target is taken relative to the point with coefficients `centre`.
         """
         self._reduce_targets()
         vectors = self._vectors(self._rows)
-        vectors[self.rank, self.m :] -= np.rint(centre @ self._shape).astype(vectors.dtype)
+        vectors[self.rank, 0, self.m :] -= np.rint(centre @ self._shape).astype(vectors.dtype)
         found = self._coordinates(vectors)
-        return found[: self.rank], found[self.rank :], self._rows[self._coefficients]
+        return found[: self.rank], found[self.rank :], self._rows[self._coefficients][:, 0]
 
     def _exhausted(self) -> bool:
         """Whether the basis ends in vectors so long that every short one has appeared before them."""
@@ -206,43 +211,43 @@ class Knapsack:
         new = ((digits << down) - (self._digits << up) if down else digits - (self._digits << up)).astype(
             np.int64
         )
-        residuals = (self._rows[:, : self.m] << up) + self._rows[self._coefficients] @ new[: self.rank]
-        residuals[self.rank :] += new[self.rank :]
-        return residuals >> down, digits
+        residuals = (self._rows[..., : self.m] << up) + _times(
+            self._rows[self._coefficients], new[: self.rank]
+        )
+        residuals[self.rank :, 0] += new[self.rank :]
+        return halved(residuals, down), digits
 
     def _headroom(self) -> int:
         """The bits that can be fed before a residual could overflow int64."""
-        return 61 - _length(self._rows) - self.rank.bit_length() // 3
+        return 61 - bit_length(self._rows) - self.rank.bit_length() // 3
 
     def _potential(self) -> float:
         return float(self.profile @ np.arange(self.rank, 0, -1))
 
     def _vectors(self, rows: Ints) -> Any:
-        """Rows as vectors, in units of 2**-_GUARD."""
-        return np.hstack([rows[:, : self.m], rows[self._coefficients] @ self._shape])
-
-    def _precise(self) -> bool:
-        return self._windowed and _length(self._rows[self._coefficients]) - self.profile.min() > _FLOAT_RANGE
+        """Rows as vectors in limbs, in units of 2**-_GUARD. At a small rank the one limb is of floats."""
+        shaped = _times(rows[self._coefficients], self._shape)
+        return carry(np.concatenate([rows[..., : self.m], shaped], axis=2))
 
     def _coordinates(self, vectors: Any) -> Floats:
-        if self._precise():
-            return precise_coordinates(vectors, self.rank) * 2.0**-_GUARD
-        return coordinates(vectors * 2.0**-_GUARD, self.rank)
+        if self._windowed:
+            return precise_coordinates(vectors, self.rank, self.m) * 2.0**-_GUARD
+        return coordinates(vectors[:, 0] * 2.0**-_GUARD, self.rank)
 
     def _reduce_targets(self) -> None:
         found = self._coordinates(self._vectors(self._rows))
         times = nearest_plane(found[: self.rank], found[self.rank :])
-        self._rows[self.rank :] -= combine(times, self._basis)
+        self._rows[self.rank :] = carry(self._rows[self.rank :] - combine(times, self._basis))
 
     def _round(self, step: int, delta: float) -> Generator[float, None, bool]:
         """Feed `step` bits and reduce. If the floats lose their way, go back and feed less at a time."""
         saved = self._rows.copy(), self.profile, self._digits
-        self._rows[:, : self.m], self._digits = self._fed(step)
+        self._rows[..., : self.m], self._digits = self._fed(step)
         self.shift -= step
         for done in range(1, _MOST_PASSES):
             swaps = yield from self._pass(delta)
             # An inaccurate triangle only steers badly, and the next is fresh. An overflow cannot be mended.
-            if _length(self._basis) > 61 or not np.isfinite(self.profile).all():
+            if bit_length(self._basis) > 61 or not np.isfinite(self.profile).all():
                 self._rows[:], self.profile, self._digits = saved
                 self.shift, self._step = self.shift + step, self._step * 2 // 3
                 return self._step > 1
@@ -251,21 +256,27 @@ class Knapsack:
                     break
             elif done * _FLUX >= step * self.m and (self._early or swaps < self.rank):
                 break
-        if _length(self._rows[self.rank :]) > _length(self._basis) + _GUARD:
+        if bit_length(self._rows[self.rank :]) > bit_length(self._basis) + _GUARD:
             self._reduce_targets()
+        if self._windowed:
+            self._rows = widened(self._rows, _LONGEST)
         return True
 
     def _pass(self, delta: float, block: int = 2) -> Generator[float, None, int]:
         """Factorise afresh, and reduce each window by LLL or by a tour of BKZ. Returns LLL's swaps."""
-        seconds = _pass_seconds(self.rank, self._precise())
         triangle = self._coordinates(self._vectors(self._basis))
-        if not self._windowed:
-            window = _aligned(triangle)
-            swaps, work = yield from _reduce(window, self._basis, delta, block, self.rank)
-            self.profile = np.log2(np.abs(np.diag(window)) + 1e-300)
-            yield seconds + work
-            return swaps
-        swaps = 0
+        if self._windowed:
+            swaps, seconds = yield from self._reduce_windows(triangle, delta, block)
+        else:
+            triangle = _aligned(triangle)
+            swaps, seconds = yield from _reduce(triangle, self._basis[:, 0], delta, block, self.rank)
+        self.profile = np.log2(np.abs(np.diag(triangle)) + 1e-300)
+        yield seconds + _pass_seconds(self.rank)
+        return int(swaps)
+
+    def _reduce_windows(self, triangle: Floats, delta: float, block: int) -> Generator[float, None, Any]:
+        """As `_reduce`, for a basis too large for one window."""
+        swaps, seconds, before = 0, 0.0, self._entry_bits()
         for low, high in self._windows():
             part = np.s_[low:high]
             window, local = _aligned(triangle[part, part]), _aligned(np.eye(high - low, dtype=np.int64))
@@ -278,9 +289,14 @@ class Knapsack:
                 _follow(triangle, part, change.astype(np.float64), window[:, : high - low])
         with np.errstate(all="ignore"):  # A lost triangle is noticed by its profile.
             self._basis[:] = combine(seysen(triangle).astype(np.int64), self._basis)
-        self.profile = np.log2(np.abs(np.diag(triangle)) + 1e-300)
-        yield seconds
-        return swaps
+            # Large multiples may outrun float64 and leave long entries, which the next pass would square.
+            if self._basis.shape[1] > 1 and self._entry_bits() > before + _GUARD:
+                triangle[:] = self._coordinates(self._vectors(self._basis))
+                self._basis[:] = combine(seysen(triangle).astype(np.int64), self._basis)
+        return swaps, seconds
+
+    def _entry_bits(self) -> int:
+        return bit_length(self._basis[self._coefficients][:, -1])
 
     def _windows(self) -> list[tuple[int, int]]:
         """Disjoint windows, shifted by half their width on every other pass."""
@@ -317,9 +333,9 @@ def _follow(triangle: Floats, part: slice, change: Floats, window: Floats) -> No
     triangle[part, part] = window
 
 
-def _length(integers: Ints) -> int:
-    """Bits in the largest entry."""
-    return max(int(integers.max(initial=0)), -int(integers.min(initial=0))).bit_length()
+def _times(wide: Ints, matrix: Any) -> Any:
+    """Each limb times a matrix, which may be sparse."""
+    return (wide.reshape(-1, wide.shape[2]) @ matrix).reshape(*wide.shape[:2], -1)
 
 
 def _aligned(matrix: Any) -> Any:

@@ -21,6 +21,7 @@ from unproject._model.evidence import Candidate
 from unproject._model.problem import Problem, Shape
 from unproject._model.types import Floats, Ints, Objects
 from unproject._numerics import knapsack
+from unproject._numerics.blas import afford, factorising
 from unproject._rows.equations import Equations, setup_seconds
 from unproject._rows.frame import Frame, make_frame
 from unproject.solvers.base import Assessment, Step, refusal_of_search
@@ -31,6 +32,8 @@ _SAFE = 3.0
 """Log odds of success past which a larger block is not worth its time."""
 _HOPELESS = -5.0
 """Log odds below which BKZ is not worth its time."""
+_WORTH_A_TRY = 10.0
+"""Seconds."""
 _CHEAP_BLOCK = 20
 _GATE = 30
 """Noise levels within which values match. Sums of several vectors carry several values' noise."""
@@ -45,8 +48,6 @@ class Lattice:
     def assess(self, shape: Shape) -> Assessment:
         if refusal := refusal_of_search(shape):
             return Assessment(refusal=refusal)
-        if (rank := (shape.d + 1) * (shape.k - 1)) > knapsack.MOST_RANK:
-            return Assessment(refusal=f"its lattice would have rank {rank}, above {knapsack.MOST_RANK}")
         return _best_spare(shape)[1]
 
     def propose(self, problem: Problem, context: Context) -> Iterator[Step]:
@@ -54,7 +55,7 @@ class Lattice:
         shape = frame.shape
         spare = _best_spare(shape)[0]
         # Ties, grids and unseen noise leave fewer bits than the model assumes, which more rows make up for.
-        more = min(3 * spare + 2, _most_spare(shape))
+        more = min(3 * spare + 2, shape.n - shape.d)
         if more > spare:
             yield from _Search(frame, spare, context, _block_for(shape, spare)[0]).run()
         yield from _Search(frame, max(more, spare), context, knapsack.BLOCK_SIZES[-1]).run()
@@ -85,25 +86,21 @@ def _forecast(shape: Shape, spare: int) -> Assessment:
     n, k = shape.d + spare, shape.k
     rank, used = n * (k - 1), min(spare * (shape.bits - _ROUNDING_LOSS), _bits_needed(n, k))
     seconds = 1e-3 + knapsack.feeding_seconds(rank, used) + setup_seconds(shape.d, n, used / spare)
-    memory = 100.0 * rank * n * k + n * shape.d * (200 + 0.7 * used / spare)
+    memory = knapsack.lattice_memory(rank, n * k) + n * shape.d * (200 + 0.7 * used / spare)
     largest, odds = _block_for(shape, spare)
     if odds < _HOPELESS:
-        # Repeated or gridded points need far fewer bits, and plain LLL is cheap enough to find out.
-        return Assessment(seconds, memory, 2e-3 * (shape.bits > 16))
+        # Repeated or gridded points need far fewer bits, and plain LLL may be cheap enough to find out.
+        return Assessment(seconds, memory, 2e-3 * (shape.bits > 16 and seconds < _WORTH_A_TRY))
     seconds += knapsack.bkz_seconds(rank, largest)
     return Assessment(seconds, memory, 0.99 / (1 + math.exp(-min(odds, 50))))
 
 
-def _most_spare(shape: Shape) -> int:
-    return min(shape.n - shape.d, knapsack.MOST_RANK // (shape.k - 1) - shape.d)
-
-
 def _best_spare(shape: Shape) -> tuple[int, Assessment]:
     """How many spare measurements pay: each adds an equation, but also k - 1 to the rank."""
-    most = min(_most_spare(shape), _MOST_SPARE)
+    most = min(shape.n - shape.d, _MOST_SPARE)
     least = _bits_needed(shape.d + 1, shape.k, 40) / max(shape.bits, 1e-9)
-    best = max(most, 1), _forecast(shape, max(most, 1))
-    for spare in range(min(max(int(least), 1), max(most, 1)), max(most, 1) + 1):
+    best = most, _forecast(shape, most)
+    for spare in range(min(max(int(least), 1), most), most + 1):
         forecast = _forecast(shape, spare)
         if forecast.chance > 0.01 and forecast.chance * best[1].seconds > best[1].chance * forecast.seconds:
             best = spare, forecast
@@ -121,7 +118,9 @@ class _Search:
     """
 
     def __init__(self, frame: Frame, spare: int, context: Context, largest_block: int) -> None:
-        bits = 1.25 * _bits_needed(frame.fit.rank + spare, frame.k) / spare + 60
+        rows = frame.fit.rank + spare
+        bits = 1.25 * _bits_needed(rows, frame.k) / spare + 60
+        afford(context.deadline, factorising(rows * frame.k, rows * (frame.k - 1)))
         self.frame, self.equations = frame, Equations(frame, spare, bits, context.deadline)
         self.fit, self.largest_block = self.equations.fit, largest_block
         self.noise_hidden = not frame.noise_dof and frame.problem.design.stated_noise is None
