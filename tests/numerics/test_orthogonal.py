@@ -26,14 +26,16 @@ def whole_numbers(draw, rows, columns, bits):
     )
 
 
-@given(st.integers(2, 40), st.sampled_from([1, 3, 8]), st.integers(0, 10**6))
-def test_coordinates_survive_cancellation_that_float64_cannot(rank, slope, seed):
+@given(st.integers(2, 110), st.integers(0, 10**6))
+def test_coordinates_survive_cancellation_that_float64_cannot(rank, seed):
     draw, rng = random.Random(seed), np.random.default_rng(seed)
-    # Each vector is `slope` bits shorter than the one before, until small multiples of those are added.
-    graded = np.vstack([whole_numbers(draw, 1, rank + 9, 9 + slope * (rank - i)) for i in range(rank)])
-    mixing = np.tril(rng.integers(-1, 2, (rank, rank)) * (rng.random((rank, rank)) < 0.2), -1) + np.eye(rank)
+    # Each vector is a bit shorter than the one before, until small multiples of those are added.
+    graded = np.vstack([whole_numbers(draw, 1, rank + 9, 9 + rank - i) for i in range(rank)])
+    mixing = np.tril(rng.integers(-1, 2, (rank, rank)) * (rng.random((rank, rank)) < 2 / rank), -1) + np.eye(
+        rank
+    )
     mixing[:, 0] = 1
-    found = precise_coordinates(to_limbs(mixing.astype(int) @ graded, 1 + slope * rank // limbs.LIMB), rank)
+    found = precise_coordinates(to_limbs(mixing.astype(int) @ graded, 1 + rank // limbs.LIMB), rank)
     expected = mixing @ np.linalg.qr(graded.T.astype(float), mode="r").T
     assert found / np.diag(found) == pytest.approx(expected / np.diag(expected), abs=1e-2)
     assert np.abs(np.diag(found)) == pytest.approx(np.abs(np.diag(expected)), rel=1e-3)
@@ -62,7 +64,7 @@ def test_arithmetic_in_limbs_is_that_of_the_integers(inner, count, bits, seed):
 
 @pytest.mark.parametrize(("longest", "float_range"), [(46, 16), (4, 34), (4, 16)])
 def test_the_measures_for_large_ranks_also_solve_small_ones(longest, float_range, monkeypatch):
-    monkeypatch.setattr(knapsack, "_WINDOW", 50)
+    monkeypatch.setattr(knapsack, "WINDOW", 50)
     monkeypatch.setattr(knapsack, "_LONGEST", longest)
     monkeypatch.setattr(orthogonal, "_FLOAT_RANGE", float_range)
     draw = random.Random(0)

@@ -27,7 +27,7 @@ from unproject._numerics.reduction import bkz, lll, nearest_plane
 BLOCK_SIZES = (10, 16, 20, 24, 28, 31, 34, 37, 40, 43, 46)
 _GUARD = 4
 """Bits kept below a unit of length, so that truncating the equations adds nothing to a vector's length."""
-_WINDOW = 160
+WINDOW = 160
 """Vectors whose triangle stays accurate in float64 while they are reduced."""
 _LOOSE, _FIRM, _TIGHT = 0.6, 0.95, 0.99
 """Lovász's constant: for early rounds; for later ones, and all at a large rank, where a steep basis costs
@@ -67,14 +67,14 @@ def bits_needed(rank: int, log_volume: float, length: float, block: int = 2) -> 
 
 def feeding_seconds(rank: int, bits: float) -> float:
     """The time to feed this many bits in all."""
-    if rank > _WINDOW:
+    if rank > WINDOW:
         return 1.25 * bits / _FLUX * _pass_seconds(rank)
     return 2e-4 + bits * (4e-6 + 1.2e-7 * rank + 1.5e-9 * rank**2 + 3e-11 * rank**3)
 
 
 def _pass_seconds(rank: int) -> float:
     limbs = rank // _RANK_A_LIMB
-    return 3e-5 + (7e-8 * rank**2 if rank > _WINDOW else 2e-10 * rank**3) + limbs * 7e-11 * rank**3
+    return 3e-5 + (7e-8 * rank**2 if rank > WINDOW else 2e-10 * rank**3) + limbs * 7e-11 * rank**3
 
 
 def lattice_memory(rank: int, dimension: int) -> float:
@@ -105,7 +105,7 @@ class Knapsack:
         self.generators, self.length = generators.astype(np.float64), length
         self.rank, self.m = len(generators), equations.shape[1]
         self._equations = equations
-        self._windowed = self.rank > _WINDOW
+        self._windowed = self.rank > WINDOW
         shape = np.rint(np.ldexp(np.linalg.cholesky(self.generators @ self.generators.T), _GUARD))
         self._shape: Any = csr_array(shape.astype(np.int64)) if self._windowed else shape
         """The generators in `rank` coordinates. Rounding them barely changes a length."""
@@ -301,7 +301,7 @@ class Knapsack:
     def _windows(self) -> list[tuple[int, int]]:
         """Disjoint windows, shifted by half their width on every other pass."""
         self._passes += 1
-        edges = np.linspace(0, self.rank, math.ceil(2 * self.rank / _WINDOW) + 1).astype(int).tolist()
+        edges = np.linspace(0, self.rank, math.ceil(2 * self.rank / WINDOW) + 1).astype(int).tolist()
         return list(pairwise(sorted({0, *edges[1 - self._passes % 2 :: 2], self.rank})))
 
 

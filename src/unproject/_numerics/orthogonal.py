@@ -50,7 +50,8 @@ def _lower(matrix: Floats, columns: int) -> Floats:
 def precise_coordinates(vectors: Ints, rank: int, heavy: int = 0) -> Floats:
     """The same for integers in limbs, with each coordinate accurate beside the length of its own axis.
 
-    The first `heavy` columns may be far longer than the others at no cost in accuracy.
+    Those lengths must fall gradually, as in a reduced basis. The first `heavy` columns may be far longer
+    than the others at no cost in accuracy.
     """
     eliminations: list[tuple[int, Floats]] = []
     # Each elimination gains most of a limb. Dependent vectors would never look accurate.

@@ -138,7 +138,8 @@ class _Search:
         n, k = values.shape
         lattice = knapsack.Knapsack(*joint_lattice(terms), math.sqrt(n * k * (k - 1)))
         seen: set[bytes] = set()
-        waited = False
+        # The other points are usually a few rounds away, which costs far less than a new lattice.
+        patience = 1 + lattice.rank // 20 * (lattice.rank > knapsack.WINDOW)
         for floor in self.floors:
             for work in self._reduce(lattice, floor):
                 yield Step(work)
@@ -150,8 +151,8 @@ class _Search:
                     continue
                 pool = self._decode(vectors.reshape(-1, n, k), values, allowed)
                 key = np.sort(pool / self.frame.spread, axis=0).round(12).tobytes()
-                if 0 < len(pool) < k - 1 and lattice.can_feed(floor) and not waited:
-                    waited = True  # The other points are usually one round away: cheaper than a new lattice.
+                if 0 < len(pool) < k - 1 and lattice.can_feed(floor) and patience:
+                    patience -= 1
                 elif len(pool) and key not in seen:
                     seen.add(key)
                     yield from self._complete(terms, values, known, pool)
