@@ -18,7 +18,7 @@ from unproject._planning.refine import refine_on_sample
 from unproject._result.result import Result
 
 _MOST_VALUES = 20_000
-"""As many as an adjustment uses."""
+"""An adjustment would thin out any more values of two coordinates."""
 
 
 def learn_geometry(job: Job, sample: Sequence[Any], refine: Any) -> Job:

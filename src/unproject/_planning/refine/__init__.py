@@ -1,7 +1,7 @@
 """Fitting the views' geometry together with the points.
 
 A start brings the views near enough for the search to match values. Matches and bundle adjustment then take
-turns until the geometry stays put. Every verdict on the way counts the geometry's doubt and freedom.
+turns until the geometry converges. Every verdict on the way counts the geometry's doubt and freedom.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from unproject._model.design import Design
 from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers
 from unproject._model.problem import Problem
+from unproject._model.types import Floats
 from unproject._model.views.base import Views
 from unproject._model.views.tilt import TiltSeries
-from unproject._planning.refine.adjust import within
+from unproject._planning.refine.adjust import shift_into_bounds
 from unproject._planning.refine.doubt import Doubt, posterior
 from unproject._planning.refine.geometry import Geometry
 from unproject._planning.refine.rounds import Outcome, fit_geometry
@@ -67,7 +68,9 @@ def solve_refined(problem: Problem, context: Context, method: str, refine: Any) 
     return replace(
         result,
         status=Status.PARTIAL if outcome.unplaced and result.status == Status.SOLVED else result.status,
-        message=" ".join(filter(None, [_name_unplaced(outcome, views), result.message, _account(outcome)])),
+        message=" ".join(
+            filter(None, [_name_unplaced(outcome, views), result.message, _say_what_is_determined(outcome)])
+        ),
         unexplained=Unexplained(left),
         views=views,
         problem=replace(problem, design=replace(problem.design, views=views)).bare(),
@@ -93,10 +96,8 @@ def refine_on_sample(
             design, sample, parts, lambda design, *_: solve_sample(design), context, pooled=True
         )
         if any(len(event.links.points) for event in outcome.matched):
-            geometry, stated = (
-                outcome.doubt.geometry,
-                design.noise is not None or sample[0].recorded.noise is not None,
-            )
+            geometry = outcome.doubt.geometry
+            stated = design.noise is not None or sample[0].recorded.noise is not None
             learnt = posterior(geometry, outcome.matched, stated)
             refined = replace(design, views=geometry.views, doubt=Doubt(geometry, learnt=learnt), _derived={})
             if learnt.log_odds > 0 or any(each.reliable.any() for each in solve_sample(refined)):
@@ -106,20 +107,16 @@ def refine_on_sample(
 
 def _solve_centred(problem: Problem, context: Context, method: str) -> Result:
     design, values = problem.design, problem.recorded.numbers.floats
-    start = centre_rows(
-        Geometry(design.views, design.views.parts(1.0), {}).fitting(["offsets"]), values[None]
-    )
+    start = centre_rows(Geometry.given(design.views, ["offsets"]), values[None])
     assert start is not None
-    geometry = start.geometry
-    result = solve(
-        replace(problem, design=replace(design, views=geometry.views, bounds=None, _derived={}), _derived={}),
-        context,
-        method,
-    )
+
+    def through(views: Views, bounds: Floats | None) -> Problem:
+        return replace(problem, design=replace(design, views=views, bounds=bounds, _derived={}), _derived={})
+
+    result = solve(through(start.geometry.views, None), context, method)
     if design.bounds is not None and len(result.points):
-        geometry, points = within(geometry, result.points, design.bounds)
-        moved = replace(problem, design=replace(design, views=geometry.views, _derived={}), _derived={})
-        result = solve(moved, replace(context, start=points), method)
+        geometry, points = shift_into_bounds(start.geometry, result.points, design.bounds)
+        result = solve(through(geometry.views, design.bounds), replace(context, start=points), method)
     return replace(result, message=f"{result.message} The points are found up to a common shift.")
 
 
@@ -131,8 +128,7 @@ def _name_unplaced(outcome: Outcome, views: Views) -> str:
     return f"View{'s' * several} {listed} could not be {verb}: too few values there match any point."
 
 
-def _account(outcome: Outcome) -> str:
-    """What the values determine of each part."""
+def _say_what_is_determined(outcome: Outcome) -> str:
     if not len(outcome.matched[0].links.points) or outcome.doubt.latest is None:
         return "The geometry could not be determined."
     parts = outcome.doubt.latest.determined

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+from unproject._model.likelihood import MEDIAN_DEVIATION
 from unproject._model.types import Bools, Floats
 from unproject._planning.refine.geometry import Geometry, Links
 
@@ -21,9 +22,10 @@ _MOST_VALUES = 40_000
 """More would fix the geometry to no better purpose than a fiftieth of the noise."""
 _OUTLIER = 3.5
 """A value that is more standard deviations off than this pulls the less, the further it is."""
-_MEDIAN_TO_SIGMA = 1.4826
-_SETTLED = 0.1
+_CONVERGED = 0.1
 """A step that lowers chi-square by less than this for each view is the last."""
+_STRAY_SHARE = 0.002
+"""So many points on each side may be false, and do not count towards the scene's extent."""
 
 
 class Eliminated(NamedTuple):
@@ -101,11 +103,11 @@ def linearise(geometry: Geometry, links: Links) -> Normal:
     )
 
 
-def _typical(misfit: Floats, links: Links, freedom: float) -> float:
+def _robust_noise(misfit: Floats, links: Links, freedom: float) -> float:
     """The noise that residuals show, whatever the worst of them are, after fitting `freedom` numbers."""
     sizes = np.abs(misfit[links.weights > 0])
     spare = max(sizes.size - links.points.size - freedom, 1.0)
-    return float(_MEDIAN_TO_SIGMA * np.median(sizes) * np.sqrt(sizes.size / spare))
+    return float(np.median(sizes) / MEDIAN_DEVIATION * np.sqrt(sizes.size / spare))
 
 
 def _outlying(distances: Floats, seen: Bools, noise: float) -> Floats:
@@ -121,27 +123,27 @@ def adjust(geometry: Geometry, links: Links, most_steps: int = 20) -> Fit:
     freedom, centred = min(len(origin), np.count_nonzero(links.weights) / 4), False
     for _ in range(most_steps):
         misfit = residuals(geometry, links)
-        noise = max(_typical(misfit, links, freedom), 1e-150)
+        noise = max(_robust_noise(misfit, links, freedom), 1e-150)
         off = _outlying(np.linalg.norm(misfit, axis=2), links.seen, noise)[:, :, None]
         normal = linearise(geometry, links._replace(weights=links.weights / np.maximum(off, 1.0)))
         damping = max(noise**2, normal.floor)
-        # With exact values the prior is lost in rounding. It still chooses the gauge, and then lets go.
-        pull = noise**2 if centred else damping
+        # With exact values the prior is lost in rounding. It fixes the gauge first, and is then dropped.
+        prior_weight = noise**2 if centred else damping
         matrix = cho_factor(normal.curvature + damping * np.eye(len(origin)), check_finite=False)
-        step = cho_solve(matrix, normal.gradient - pull * geometry.position, check_finite=False)
+        step = cho_solve(matrix, normal.gradient - prior_weight * geometry.position, check_finite=False)
         moves = normal.point_step - (step @ normal.points.coupling).reshape(links.points.shape)
         links = links._replace(points=links.points + (normal.points.roots @ moves[:, :, None])[:, :, 0])
         geometry = geometry.moved(geometry.split(geometry.spread(step[:, None])[:, :, 0]))
-        if step @ normal.curvature @ step + damping * step @ step < _SETTLED * len(misfit) * damping:
+        if step @ normal.curvature @ step + damping * step @ step < _CONVERGED * len(misfit) * damping:
             if centred or damping == noise**2:
                 break
             centred = True
     moved = geometry.position - origin
     change = moved @ normal.curvature @ moved / max(noise**2, ROUNDING * normal.floor) / freedom
-    return Fit(geometry, links, _typical(residuals(geometry, links), links, freedom), float(change))
+    return Fit(geometry, links, _robust_noise(residuals(geometry, links), links, freedom), float(change))
 
 
-def supported(geometry: Geometry, links: Links, noise: float) -> list[str]:
+def supported_parts(geometry: Geometry, links: Links, noise: float) -> list[str]:
     """The parts to fit: all but the optional ones that explain less than their freedom costs."""
     optional = [name for name, part in geometry.parts.items() if part.optional]
     if not optional:
@@ -165,9 +167,9 @@ def supported(geometry: Geometry, links: Links, noise: float) -> list[str]:
     ]
 
 
-def within(geometry: Geometry, points: Floats, bounds: Floats) -> tuple[Geometry, Floats]:
+def shift_into_bounds(geometry: Geometry, points: Floats, bounds: Floats) -> tuple[Geometry, Floats]:
     """Shift the scene into the bounds, if it is outside and the views can hide a shift."""
-    low, high = np.quantile(points, [0.002, 0.998], axis=0)
+    low, high = np.quantile(points, [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0)
     # Points that have not been seen yet reach a little further.
     margin = np.minimum((bounds[1] - bounds[0] - (high - low)) / 2, 10 * (high - low) / len(points))
     shift = np.clip(0.0, bounds[0] - low + margin, bounds[1] - high - margin)

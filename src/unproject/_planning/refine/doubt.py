@@ -69,18 +69,16 @@ def posterior(geometry: Geometry, events: Sequence[Matched], stated: bool) -> Po
     variance = max(squares / max(normal.spare - shares.sum(), 1), least)
     # The prior's own width is a guess, so a large error widens it rather than being held against the fit.
     distance = min(square := position @ position, len(position) * (1 + np.log1p(square / len(position))))
-    cost = (np.log1p(sizes / variance).sum() + distance - shares.sum()) / 2 + np.log(NOISE_RANGE) * (
-        not stated
-    )
+    cost = (np.log1p(sizes / variance).sum() + distance - shares.sum()) / 2
+    cost += 0.0 if stated else np.log(NOISE_RANGE)
     gains = np.log(np.maximum(_EVEN * _spread(weighted) / np.sqrt(variance), 1.0))
     odds = np.array([_log_odds(event, gains, links.points.shape[1]) for event in events])
     fixed, owners = axes**2 @ shares, geometry.owners
+    overfit = max(normal.spare, 1) / max(normal.spare - shares.sum(), 0.5)
     return Posterior(
         # Any one event of a batch may be chance.
         log_odds=float((odds[0] if len(odds) == 1 else (np.logaddexp(0, odds) - np.log(2)).sum()) - cost),
-        cost=float(
-            cost + normal.spare / 2 * np.log(max(normal.spare, 1) / max(normal.spare - shares.sum(), 0.5))
-        ),
+        cost=float(cost + normal.spare / 2 * np.log(overfit)),
         errors=axes * np.sqrt(variance / (sizes + variance)),
         spare=normal.spare,
         saturated=len(sizes) >= normal.spare,

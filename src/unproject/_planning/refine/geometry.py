@@ -53,6 +53,11 @@ class Geometry:
     steps: dict[str, Floats]
     """How far each part has moved from what was given."""
 
+    @classmethod
+    def given(cls, views: Views, names: Iterable[str], reach: float = 1.0) -> Geometry:
+        """The views as they were given, with these parts free. `reach` is the scale of their values."""
+        return cls(views, views.parts(reach), {}).fitting(names)
+
     def moved(self, steps: dict[str, Floats]) -> Geometry:
         totals = {name: self.steps.get(name, 0.0) + step for name, step in steps.items()}
         return replace(self, views=self.views.moved(steps), steps=self.steps | totals)

@@ -17,7 +17,7 @@ from unproject._model.types import Floats
 from unproject._model.views.base import Views
 from unproject._model.views.tilt import TiltSeries
 from unproject._numerics.blas import serial_blas
-from unproject._planning.refine.adjust import adjust, within
+from unproject._planning.refine.adjust import adjust, shift_into_bounds
 from unproject._planning.refine.doubt import Doubt, Matched
 from unproject._planning.refine.geometry import Geometry, Start, joined, link
 from unproject._planning.refine.tilt import align_images
@@ -30,12 +30,17 @@ MAX_PARAMETERS = 4000
 FEWEST_LINKS = 2
 """One value fits any shift."""
 _MOST_ROUNDS = 8
-_STAYS_PUT = 0.25
+"""A work limit: a start that is right converges in a few."""
+_CONVERGED = 0.25
 """The geometry is final once the matches would move it by less than half its standard errors."""
 _UNMATCHED = 0.2
 """A view is not placed if points explain less than this share of the values that they could."""
-_CONVINCING = 0.85
+_NEARLY_ALL = 0.85
 """A wrong geometry can explain a smaller share of the values than this, if the scene is flat or regular."""
+_MOST = 0.5
+"""For linear views, a start that explains this share makes the later ones needless."""
+_TIME_SHARE = 0.7
+"""Of the time that is left, for a start that is not the last."""
 _MOST_VOTING = 4
 """Votes combine the values of as many views as fix a point, which is hopeless for more than this."""
 
@@ -63,14 +68,14 @@ def fit_geometry(
     for padded, event in zip(values, events, strict=True):
         padded[:, : event.present.shape[1]] = event.recorded.numbers.floats
     reach = _reach(design.views, values)
-    given = Geometry(design.views, design.views.parts(reach), {}).fitting(parts)
+    given = Geometry.given(design.views, parts, reach)
     if (count := given.doubt.size) > MAX_PARAMETERS:
         raise InputError(f"refine would fit {count:,} numbers, above the limit of {MAX_PARAMETERS:,}")
     outcomes: list[Outcome] = []
 
     def attempt(start: Start, last: bool) -> float:
         """The share of the values that the best start so far explains."""
-        share = Deadline(context.deadline.remaining() * (1.0 if last else 0.7), context.deadline)
+        share = Deadline(context.deadline.remaining() * (1.0 if last else _TIME_SHARE), context.deadline)
         outcome = _alternate(start, design, events, solve, replace(context, deadline=share), pooled)
         if not outcomes or _explained(outcome) > _explained(outcomes[-1]) + 1:
             outcomes.append(outcome)
@@ -89,16 +94,16 @@ def _try_starts(
     (_, r, d), views, explained = given.views.shape, given.views, 0.0
     if {"offsets", "shift", "pose"} & set(given.parts) and views.coverage.period is None:
         few = d <= _MOST_VOTING * r
-        if (centred := centre_rows(given, values)) and (attempt(centred, not few) > 0.5 or not few):
+        if (centred := centre_rows(given, values)) and (attempt(centred, not few) > _MOST or not few):
             return
         with suppress(TimeUpError):
             if isinstance(views, TiltSeries) and len(values) == 1:
                 attempt(align_images(given, values[0], reach, context), True)
                 return
             for start in vote_views(given, values, context) if few else ():
-                if (explained := attempt(start, False)) > _CONVINCING:
+                if (explained := attempt(start, False)) > _NEARLY_ALL:
                     break
-    if explained <= (0.5 if views.linear else _CONVINCING):
+    if explained <= (_MOST if views.linear else _NEARLY_ALL):
         attempt(Start(given), True)
 
 
@@ -126,11 +131,11 @@ def _alternate(
 ) -> Outcome:
     geometry, outcome, context = start.geometry, None, replace(context, start=start.points)
     # Offsets can put the whole scene outside the bounds, until its points show how to shift it back.
-    adrift = design.bounds is not None and design.views.linear and design.views.coverage.period is None
+    unbounded = design.bounds is not None and design.views.linear and design.views.coverage.period is None
     for _ in range(_MOST_ROUNDS):
         doubt = Doubt(geometry, events[0].recorded.noise)
-        bounds, charge = None if adrift else design.bounds, None if pooled else doubt
-        trial = replace(design, views=geometry.views, bounds=bounds, doubt=charge, _derived={})
+        bounds, own_doubt = None if unbounded else design.bounds, None if pooled else doubt
+        trial = replace(design, views=geometry.views, bounds=bounds, doubt=own_doubt, _derived={})
         results = solve(trial, start.unplaced or (), context)
         timed_out = all(result.timed_out for result in results)
         if timed_out and outcome is not None:
@@ -140,11 +145,11 @@ def _alternate(
         if timed_out or not len(links.points):
             break
         fit = adjust(geometry, links)
-        if fit.change < _STAYS_PUT and not adrift:
+        if fit.change < _CONVERGED and not unbounded:
             break
-        geometry, adrift, points = fit.geometry, False, fit.links.points
+        geometry, unbounded, points = fit.geometry, False, fit.links.points
         if design.bounds is not None:
-            geometry, points = within(geometry, points, design.bounds)
+            geometry, points = shift_into_bounds(geometry, points, design.bounds)
         if start.points is not None or (not pooled and events[0].complete):
             context = replace(context, start=points)  # Such points may take long to find afresh.
     assert outcome is not None

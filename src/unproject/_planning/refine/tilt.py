@@ -20,25 +20,29 @@ from scipy.special import expit
 from unproject._model.context import Context
 from unproject._model.types import Bools, Floats, Ints
 from unproject._model.views.tilt import TiltSeries
-from unproject._planning.refine.adjust import adjust, supported
+from unproject._planning.refine.adjust import adjust, supported_parts
 from unproject._planning.refine.geometry import Geometry, Links, Start, link
 
-# Lengths are shares of half the image's width.
 _DEPTH, _FIRST_NOISE, _LEAST_NOISE, _USUAL_SHIFT = 0.4, 0.004, 5e-4, 0.3
+"""Priors, as shares of half the image's width: a bead's depth, the picks' noise, and an image's shift."""
 _RESOLVED = 0.03
 """Noise is at first taken to be at most this share of the distance between picks."""
-_SLACK = 0.007
+_IMAGE_ERROR = 0.007
 """By how much an image may differ from its neighbours in rotation, magnification and tilt."""
-_LEAK = 0.1
+_CROSSTALK = 0.1
 """The share of a depth's effect that shows along the axis, since that may be some degrees off."""
 _PICKED = 0.8
 """The chance that a bead in view is picked."""
-_DROPPED, _SURE, _SUREST = -3.0, 3.0, 15.0
+_DROP_ODDS, _CONFIRM_ODDS, _MOST_ODDS = -3.0, 3.0, 15.0
 """Log odds that a track is a bead: two misses end a new one, and ten end any."""
-_LONG = 5
+_LONG_TRACK = 5
+"""A track of so many picks is kept even if its bead then leaves the image."""
 _SAME_BEAD = 20.0
 """Tracks closer than this many times the noise may be of one bead. The search finds any that was not."""
-_MOST_VOTES, _PEAKS, _NEIGHBOURS, _SEEDS, _PATIENCE = 1_000_000, 3, 3, 8, 4
+_MOST_VOTES, _PEAKS, _NEIGHBOURS = 1_000_000, 3, 3
+"""Work limits for one image: votes, shifts tried, and picks that each track weighs."""
+_SEEDS, _TRIES_PER_PLACED = 8, 4
+"""Images tried as the first, and the tries for each placed image after which a first one is given up."""
 _GROWTH = 1.7
 """All images are adjusted together whenever their number has grown by this factor."""
 _LOCAL = ("shift", "rotation", "magnification", "angle")
@@ -68,7 +72,7 @@ def align_images(geometry: Geometry, values: Floats, reach: float, context: Cont
     if best is None or best.placed.sum() < 3 or not len((links := best.links()).points):
         return Start(geometry)
     whole = Geometry(best.geometry.views, geometry.parts, best.geometry.steps)
-    whole = whole.fitting(supported(whole, links, best.noise))
+    whole = whole.fitting(supported_parts(whole, links, best.noise))
     fit = adjust(whole, links)
     # A bead that was lost and found again has two tracks, of which the later is dropped.
     twins = KDTree(fit.links.points).query_pairs(_SAME_BEAD * best.noise, output_type="ndarray")
@@ -100,31 +104,31 @@ class _Tracks:
         for tried, image in enumerate(order[order != seed]):
             context.deadline.check()
             context.report("images", tried, len(order))
-            self._try(image)
+            self._try_to_place(image)
             if self.placed.sum() >= due:
                 due *= _GROWTH
                 self._adjust()
-            elif tried > _PATIENCE * self.placed.sum():
+            elif tried > _TRIES_PER_PLACED * self.placed.sum():
                 return
         # Early images were judged on short tracks. Those that share few with the rest are judged again.
-        shared = (self.picks[self._established()] >= 0).sum(axis=0)
-        doubtful = order[shared[order] < np.clip(0.6 * np.median(shared), _LONG, None)]
+        shared = (self.picks[self._confirmed()] >= 0).sum(axis=0)
+        doubtful = order[shared[order] < np.clip(0.6 * np.median(shared), _LONG_TRACK, None)]
         self._adjust()
         for image in doubtful:
             context.deadline.check()
             self.picks[:, image], self.placed[image] = -1, False
-            self.log_odds[self._established()] = _SURE
+            self.log_odds[self._confirmed()] = _CONFIRM_ODDS
             self._rebuild()
-            self._try(image)
+            self._try_to_place(image)
 
-    def _established(self) -> Bools:
+    def _confirmed(self) -> Bools:
         lengths = (self.picks >= 0).sum(axis=1)
-        if self.placed.sum() > 4 * _LONG:
-            return lengths >= _LONG
-        return (lengths >= _LONG) | ((lengths >= 3) & (self.log_odds > _SURE))
+        if self.placed.sum() > 4 * _LONG_TRACK:
+            return lengths >= _LONG_TRACK
+        return (lengths >= _LONG_TRACK) | ((lengths >= 3) & (self.log_odds > _CONFIRM_ODDS))
 
     def links(self) -> Links:
-        chosen = self._established()
+        chosen = self._confirmed()
         return link(self._estimates()[0][chosen], self.picks[chosen].T, self.values)
 
     def _estimates(self) -> tuple[Floats, Floats]:
@@ -166,8 +170,8 @@ class _Tracks:
         terms, found = self._terms(np.array([image]), self.values[image, None])[0], placing.picks >= 0
         self.picks[:, image] = placing.picks
         self.normal[found] += terms[placing.picks[found]]
-        self.log_odds = np.minimum(self.log_odds + placing.gains, _SUREST)
-        kept = (self.log_odds > _DROPPED) | ((self.picks >= 0).sum(axis=1) >= _LONG)
+        self.log_odds = np.minimum(self.log_odds + placing.gains, _MOST_ODDS)
+        kept = (self.log_odds > _DROP_ODDS) | ((self.picks >= 0).sum(axis=1) >= _LONG_TRACK)
         left = self.present[image].copy()
         left[placing.picks[found]] = False
         begun = np.full((left.sum(), len(self.values)), -1)
@@ -176,43 +180,39 @@ class _Tracks:
         self.normal = np.concatenate([self.normal[kept], terms[left]])
         self.log_odds = np.concatenate([self.log_odds[kept], np.zeros(len(begun))])
 
-    def _try(self, image: int) -> None:
+    def _try_to_place(self, image: int) -> None:
         places = np.flatnonzero(self.present[image])
         if not len(places) or not len(self.picks):
             return
         points, covariance = self._estimates()
         directions = self.series.aligned_directions[image]
         variance = self.noise**2 * (1 + ((directions @ covariance) * directions).sum(axis=2))
-        variance[:, 1] += _LEAK**2 * variance[:, 0]
+        variance[:, 1] += _CROSSTALK**2 * variance[:, 0]
         picks = self.series.align(np.array([image]), self.values[image, places][None])[0]
         # A track votes by its chance of being a bead, and by how sharply it predicts.
-        spread, predicted = (_SLACK * self.reach) ** 2 + variance, points @ directions.T
+        spread, predicted = (_IMAGE_ERROR * self.reach) ** 2 + variance, points @ directions.T
         chance = expit(self.log_odds) / spread[:, 0]
         width = 2 * np.sqrt(np.average(spread, axis=0, weights=chance / np.sqrt(spread[:, 0])))
         # One pair of images seldom proves itself. If it is wrong, the images that follow show that.
         needed = 0.0 if self.placed.sum() > 1 else -np.inf
         tree = KDTree(picks, balanced_tree=False)
         placings = [
-            self._settle(image, tree, points, variance, shift, width)
+            self._fit_image(image, tree, points, variance, shift, width)
             for shift in _vote(picks, predicted, chance, width, 1.2 * self.reach)
         ]
         if placings and (best := max(placings, key=lambda each: each.log_odds)).log_odds > needed:
             self._extend(image, best._replace(picks=np.where(best.picks >= 0, places[best.picks], -1)))
 
-    def _settle(
+    def _fit_image(
         self, image: int, tree: KDTree, points: Floats, variance: Floats, shift: Floats, width: Floats
     ) -> _Placing:
         """Fit one image from a shift that is right to about `width`, averaging over which pick is whose."""
         (cos, _, sin), _ = directions = self.series.aligned_directions[image]
         predicted, slopes = points @ directions.T, np.zeros((len(points), 2, 5))
-        slopes[:, :, :2], slopes[:, :, 2], slopes[:, :, 3] = (
-            np.eye(2),
-            predicted[:, ::-1] * [-1, 1],
-            predicted,
-        )
-        slopes[:, 0, 4] = points @ [-sin, 0, cos]
+        slopes[:, :, :2], slopes[:, :, 2] = np.eye(2), predicted[:, ::-1] * [-1, 1]
+        slopes[:, :, 3], slopes[:, 0, 4] = predicted, points @ [-sin, 0, cos]
         slopes *= [name in self.geometry.parts for name in ("shift", *_LOCAL)]
-        prior = np.array([_USUAL_SHIFT * self.reach] * 2 + [_SLACK] * 3) ** -2
+        prior = np.array([_USUAL_SHIFT * self.reach] * 2 + [_IMAGE_ERROR] * 3) ** -2
         step, blur = np.array([*shift, 0, 0, 0]), np.full_like(variance, width**2 / 3)
         raw = self.series.unalign(np.array([image]), (predicted + shift)[None])[0]
         in_view = _PICKED * ((raw >= self.box[0]) & (raw <= self.box[1])).all(axis=1)
@@ -227,19 +227,18 @@ class _Tracks:
             totals = 1 - real + real * gains
             shares = ratios * (real / totals)[:, None]
             weighted = (slopes / (variance + blur / 2)[:, :, None]).reshape(-1, 5).T
-            curvature = weighted @ (slopes * shares.sum(axis=1)[:, None, None]).reshape(-1, 5) + np.diag(
-                prior
-            )
+            linked = (slopes * shares.sum(axis=1)[:, None, None]).reshape(-1, 5)
+            curvature = weighted @ linked + np.diag(prior)
             covariance = np.linalg.inv(curvature)
             step = covariance @ (weighted @ (shares[:, None] @ offsets).ravel())
             blur = np.maximum(blur / 6, ((slopes @ covariance) * slopes).sum(axis=2))
         # A shift far beyond the usual is about as likely anywhere.
-        surprise = min(step[:2] ** 2 @ prior[:2], 8.0) + step[2:] ** 2 @ prior[2:]
-        cost = (np.linalg.slogdet(curvature)[1] - np.log(prior).sum() + surprise) / 2
+        penalty = min(step[:2] ** 2 @ prior[:2], 8.0) + step[2:] ** 2 @ prior[2:]
+        cost = (np.linalg.slogdet(curvature)[1] - np.log(prior).sum() + penalty) / 2
         choice, claim = near[np.arange(len(near)), shares.argmax(axis=1)], ratios.max(axis=1) * real
         strongest = np.zeros(tree.n)
         np.maximum.at(strongest, choice, claim)
-        first = claim == strongest[choice]  # A pick speaks for only one track.
+        first = claim == strongest[choice]  # A pick counts for only one track.
         log_odds = np.log(np.where(first, totals, np.minimum(totals, 1.0))).sum() - cost
         won = first & (shares.max(axis=1) > 0.5)
         return _Placing(log_odds, step, np.where(won, choice, -1), np.log(np.where(won, gains, 1 - in_view)))

@@ -2,8 +2,8 @@
 
 Views are taken one at a time. Values of those already placed combine into candidates: rays at first, and then
 points. Every candidate and value of the next view leave a residual, such as the distance from an epipolar
-line. Right pairs lie on one sheet, since their residual is linear in the view's error, and wrong pairs fall
-anywhere. A Hough transform finds the sheet, and closes in on it for as long as that sharpens the peak.
+line. Right pairs lie on one plane, since their residual is linear in the view's error, and wrong pairs fall
+anywhere. A Hough transform finds the plane, and closes in on it for as long as that sharpens the peak.
 """
 
 from __future__ import annotations
@@ -25,14 +25,17 @@ from unproject._planning.refine.geometry import Geometry, Links, Start
 _GATE = 3.0
 """Standard deviations of the prior within which a view is looked for."""
 _MOST_HELD, _MOST_VOTES, _MOST_PAIRS, _MOST_WORK = 2_000_000, 300_000, 2e7, 6e7
+"""Work limits for one view: values in candidates, votes, pairs looked at, and votes times slopes."""
 _MOST_TRIALS, _MOST_SLOPES = 5000, 5
-_ADJUSTED = 8
+"""Work limits for one peak: slopes tried in a grid, and axes of slope that are refined together."""
+_ADJUSTED_VIEWS = 8
 """These first views are adjusted together. They fix the points well enough for the rest."""
 _FIRST_VALUES = 1500
 """Values of the first view that are followed. They outvote the wrong pairs at 5,000 points an image."""
 _BEYOND_CHANCE = 3.0
 """Log odds. A false peak costs only time, since the verdict is reached without it."""
 _FINEST, _EMPTY = 1e-7, 0.003
+"""Cells stop shrinking at this share of the gate, or once chance leaves this few votes in each."""
 _FIRST_VIEWS = 2
 """Views tried as the first, and as the next to each, in case one sees nothing that the others do."""
 _GOLDEN = (5**0.5 - 1) / 2
@@ -98,7 +101,7 @@ def _grow(geometry: Geometry, values: Floats, order: list[int], context: Context
     event, place = np.nonzero(np.isfinite(values[:, order[0], :, 0]))
     candidates = _Candidates(event, np.full((n, len(event), r), np.nan))
     candidates.values[order[0]] = values[event, order[0], place]
-    if not geometry.views.linear and len(event):  # The sheet is flatter over a small patch.
+    if not geometry.views.linear and len(event):  # The plane is flatter over a small patch.
         seen = candidates.values[order[0]]
         candidates = candidates.take(np.argsort(np.abs(seen - np.median(seen, axis=0)).max(axis=1)))
     candidates = candidates.take(slice(_FIRST_VALUES))
@@ -107,15 +110,15 @@ def _grow(geometry: Geometry, values: Floats, order: list[int], context: Context
         context.deadline.check()
         view = waiting.pop(0)
         place_view = partial(_place, geometry, candidates, values[:, view], view, placed)
-        if not _checks(geometry.views, placed, view).size:
+        if not _predictable(geometry.views, placed, view).size:
             candidates = _every_pair(candidates, values[:, view], view)
         elif found := place_view(1.0) or (not geometry.views.linear and place_view(_NARROWER)):
             (geometry, grown), voted = found, True
             fixed = _rank(geometry.views, placed) == d
-            # Once wrong candidates have been weeded out, a point need not be in every view to vote.
+            # Once wrong candidates are gone, a point need not be in every view to vote.
             tested = (len(placed) - 1) * r >= d
             candidates = _merged(candidates, grown) if fixed and tested else grown[1]
-            if fixed and len(placed) <= _ADJUSTED:
+            if fixed and len(placed) <= _ADJUSTED_VIEWS:
                 geometry = adjust(geometry, _links(geometry.views, candidates), 6).geometry
         else:
             waiting.append(view)
@@ -142,7 +145,7 @@ def _rank(views: Views, placed: list[int]) -> int:
     return int(np.linalg.matrix_rank(np.concatenate(views.numbers.floats[placed]), rtol=1e-6))
 
 
-def _checks(views: Views, placed: list[int], view: int, points: Floats | None = None) -> Floats:
+def _predictable(views: Views, placed: list[int], view: int, points: Floats | None = None) -> Floats:
     """Shape (c, r, q): the q directions in which the placed views predict this one's value, at each point.
 
     With no points, it is in mid-scene.
@@ -155,7 +158,7 @@ def _checks(views: Views, placed: list[int], view: int, points: Floats | None = 
     free = np.linalg.svd(np.concatenate(rows[placed], axis=1))[2][:, rank:].mT
     across = np.linalg.svd(rows[view] @ free)[0][:, :, r - count :]
     if points is not None:  # Signs must agree all over the scene.
-        across = across @ (across.mT @ _checks(views, placed, view))
+        across = across @ (across.mT @ _predictable(views, placed, view))
     return np.asarray(across / np.maximum(np.linalg.norm(across, axis=1, keepdims=True), 1e-12))
 
 
@@ -190,10 +193,10 @@ def _place(
 ) -> tuple[Geometry, tuple[Ints, _Candidates]] | None:
     """The geometry with one more view placed, and the candidates that it confirms, with their old places."""
     views, doubt = geometry.views, share * geometry.doubt[view] * np.sqrt(2)  # The others' errors count too.
-    checks = _checks(views, placed, view)
+    predictable = _predictable(views, placed, view)
     own = replace(geometry, views=views.select(np.array([view])))
     points = _triangulate(views, candidates.values[:, : int(_MOST_PAIRS // values.shape[1])])
-    across = np.broadcast_to(_checks(views, placed, view, points), (len(points), *checks.shape[1:]))
+    across = np.broadcast_to(_predictable(views, placed, view, points), (len(points), *predictable.shape[1:]))
     effects = across.mT @ own.by_parameters(points)[0] * doubt
     gate = _GATE * float(np.median(np.linalg.norm(effects, axis=2)))
     which, place, misfit = _near(own.views.predict(points)[0], across, candidates.event, values, gate)
@@ -202,15 +205,15 @@ def _place(
     grown = candidates.take(which)
     grown.values[view] = values[grown.event, place]
     effects = effects[which]
-    if not views.linear and checks.shape[2] < views.shape[1]:
+    if not views.linear and predictable.shape[2] < views.shape[1]:
         points = _triangulate(views, grown.values)
         effects = across[which].mT @ own.by_parameters(points)[0] * doubt
         ahead = (points @ views.matrices[:, -1, :-1].T + views.matrices[:, -1, -1])[:, [*placed, view]] > 0
         kept = np.flatnonzero(ahead.all(axis=1) & (np.linalg.norm(effects, axis=2).max(axis=1) < gate))
         which, grown, effects, misfit = which[kept], grown.take(kept), effects[kept], misfit[kept]
-    if len(which) < 2 or (sheet := _find_sheet(misfit, effects, gate)) is None:
+    if len(which) < 2 or (plane := _find_plane(misfit, effects, gate)) is None:
         return None
-    chosen, width = sheet
+    chosen, width = plane
     rows = effects[chosen].reshape(-1, len(doubt))
     step = np.zeros_like(geometry.doubt)
     damped = np.vstack([rows, width * np.eye(len(doubt))])
@@ -234,7 +237,7 @@ def _near(
     return which, place, misfit
 
 
-def _find_sheet(misfit: Floats, effects: Floats, gate: float) -> tuple[Ints, float] | None:
+def _find_plane(misfit: Floats, effects: Floats, gate: float) -> tuple[Ints, float] | None:
     """The votes (v, q) that one error of the view explains, and to what width. `effects` is (v, q, p)."""
     varying = effects - effects.mean(axis=0)
     flat = varying.reshape(-1, varying.shape[2])
@@ -244,7 +247,6 @@ def _find_sheet(misfit: Floats, effects: Floats, gate: float) -> tuple[Ints, flo
     sizes = sizes[sizes > _FINEST * gate]
     best, width = _Peak(0.0, 0.0, sizes, misfit[0]), gate / 8
     span, before = np.prod(np.ptp(misfit, axis=0)), 0.0
-    # Finer cells than those that chance leaves empty show no more.
     while width > _FINEST * gate and len(misfit) * width ** misfit.shape[1] > _EMPTY * span:
         grid = _likely_slopes(sizes, width, int(min(_MOST_WORK / len(misfit), _MOST_TRIALS)))
         if grid is None or (len(grid) > 1 and best.score > _BEYOND_CHANCE):
@@ -257,7 +259,7 @@ def _find_sheet(misfit: Floats, effects: Floats, gate: float) -> tuple[Ints, flo
         width, before = width / 2, score
     if best.score <= _BEYOND_CHANCE:
         return None
-    best = _sharpen(misfit, shapes, sizes, best)
+    best = _refine_peak(misfit, shapes, sizes, best)
     return np.flatnonzero(_distance(misfit, shapes, best) < 1.5 * best.width), best.width
 
 
@@ -267,15 +269,15 @@ def _likely_slopes(sizes: Floats, width: float, most: int) -> Floats | None:
     if np.prod(2 * reach + 1) > 10 * most:
         return None
     grid = np.array(list(product(*(np.arange(-each, each + 1) for each in reach)))) * width
-    surprise = ((grid / (sizes + width / 4)) ** 2).sum(axis=1)
-    return np.asarray(grid[np.argsort(surprise)[: min(most, np.count_nonzero(surprise <= 5))]])
+    squares = ((grid / (sizes + width / 4)) ** 2).sum(axis=1)
+    return np.asarray(grid[np.argsort(squares)[: min(most, np.count_nonzero(squares <= 5))]])
 
 
 def _distance(misfit: Floats, shapes: Floats, peak: _Peak) -> Floats:
     return np.asarray(np.abs(misfit - shapes @ peak.slopes - peak.centre).max(axis=1))
 
 
-def _sharpen(misfit: Floats, shapes: Floats, sizes: Floats, start: _Peak) -> _Peak:
+def _refine_peak(misfit: Floats, shapes: Floats, sizes: Floats, start: _Peak) -> _Peak:
     """Climb from a peak in ever smaller steps, among ever fewer votes, until it has stopped rising."""
     best = peak = start._replace(score=-np.inf)
     width, varied = start.width, np.argsort(-sizes)[:_MOST_SLOPES]
