@@ -229,3 +229,21 @@ def test_the_progress_bar_needs_a_terminal(capsys, monkeypatch, terminal):
         bar(Progress("searching", 1, None))
         bar(Progress("events", 1, 4))
     assert ("events:  25%" in capsys.readouterr().err) == terminal
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_standard_output_is_named():
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run([*COMMAND, "advise", "-d", "3", "-k", "2"], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (
+        2,
+        b"unproject: error: standard output: No space left on device\n",
+    )
+
+
+def test_a_file_of_noise_is_matched_to_the_views_by_name(run):
+    Path("w.csv").write_text("view,w1,w2\nX,1,0\nY,0,1\nU,1,1\n")
+    Path("y.csv").write_text("view,value\nX,1\nY,2\nU,3\n")
+    Path("noise.csv").write_text("view;sigma\nU;0,03\nX;0,01\nY;0,02\n")
+    found = json.loads(run("recover w.csv y.csv --noise noise.csv --json").out)
+    assert np.ravel(found["noise"]).tolist() == [0.01, 0.02, 0.03]

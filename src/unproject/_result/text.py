@@ -82,8 +82,7 @@ def _grid(result: ResultFields) -> list[list[str]]:
     grid = [[*(f"x{i + 1}" for i in range(min(d, _COLUMNS))), *more, "stderr", "probability", "reliable"]]
     for j, point in enumerate(result.points[:_ROWS]):
         coordinates, error = [f"{value:.6g}" for value in point[:_COLUMNS]], f"{result.stderr[j].max():.2g}"
-        # Results in files of format version 1 have no probabilities.
-        chance = _probability(result.probability[j]) if len(result.probability) else ""
+        chance = _probability(result.probability[j])
         grid.append([*coordinates, *more, error, chance, "yes" if result.reliable[j] else "no"])
     return grid
 

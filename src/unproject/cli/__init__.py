@@ -40,6 +40,8 @@ COMMANDS = {
     "advise": ("say how many measurements to take", "advise -d 50 -k 4 --noise 0.01"),
 }
 """What each command does, and an example of it."""
+_CLOSED_PIPE = 141
+"""What a shell reports for SIGPIPE, which Windows lacks."""
 _EXIT_STATUS = "exit status: 0 solved, 2 bad input, 3 failed, 4 ambiguous or partial"
 
 
@@ -67,25 +69,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return status
     except BrokenPipeError:
         _flush_or_drop()
-        return 141
+        return _CLOSED_PIPE
     except KeyboardInterrupt as interrupt:
         say("; ".join(["unproject: interrupted", *getattr(interrupt, "__notes__", [])]))
         return 128 + (interrupt.args[0] if interrupt.args else signal.SIGINT)
     except (InputError, ModuleNotFoundError, OSError, MemoryError) as error:
-        if not _flush_or_drop() and isinstance(error, OSError) and error.filename in (None, "<stdout>"):
-            error.filename = "standard output"
+        _flush_or_drop()
         say(f"unproject: error: {'; '.join([_describe(error), *getattr(error, '__notes__', [])])}")
         return BAD_INPUT
 
 
-def _flush_or_drop() -> bool:
-    """Whether standard output can be written. If not, Python must not complain of it again at exit."""
+def _flush_or_drop() -> None:
+    """If standard output cannot be written, Python must not complain of it again at exit."""
     try:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return False
-    return True
 
 
 def _describe(error: BaseException) -> str:

@@ -7,7 +7,7 @@ import logging
 import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -88,7 +88,7 @@ def verify_batch(
 
     if options.output is None and options.strict and not options.json:
         options.output = os.devnull
-    digest = hashlib.sha256(json_line(points).encode()).hexdigest()
+    digest = hashlib.sha256(json_line(points)).hexdigest()
     with _open_output(measurements, settings | {"points": digest}, report, resume=None) as writer:
         for event in islice(_each(events.reader, events.segments()), writer.done):
             points.pop(written_name(event.name), None)
@@ -221,7 +221,7 @@ def _describe_job(measurements: Measurements, settings: dict[str, Any], options:
     numbered = None if names is None else {name: i for i, name in enumerate(names)}
     digest.update(repr((numbered, None if numbers.given is None else numbers.given.tolist())).encode())
     if isinstance(views, Views):
-        digest.update(json_line(views.record()).encode())
+        digest.update(json_line(views.record()))
     with measurements.values.file.source.open() as file:
         values = hashlib.file_digest(file, "sha256")
     reading = ("delimiter", "decimal", "encoding", "columns", "attributes")
@@ -246,10 +246,13 @@ def _connect(address: str | None) -> Iterator[Any]:
         yield None
         return
     distributed = import_extra("distributed", "dask")
-    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)  # It logs a traceback as it loses touch.
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"--scheduler: cannot reach {shown(address)}: {error}") from None
-    with client:
+    with ExitStack() as stack:
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()  # The client logs tracebacks as it loses touch, and our one line says it all.
+        try:
+            client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise InputError(f"--scheduler: cannot reach {shown(address)}: {error}") from None
+        if not stack.enter_context(client).nthreads():
+            say("Waiting for the cluster's first worker.")
         yield client

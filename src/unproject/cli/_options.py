@@ -36,6 +36,10 @@ def whole(text: str) -> int:
         raise ArgumentTypeError(f"{text!r:.40} is not a whole number") from None
 
 
+def count(text: str) -> int | str:
+    return text if text == "auto" else whole(text)
+
+
 def seed(text: str) -> int:
     if (value := whole(text)) < 0:
         raise ArgumentTypeError("it must not be negative")
@@ -96,18 +100,11 @@ def table_options(options: Namespace) -> TableOptions:
     """What the readers take for the options of `add_tables`."""
     from unproject.io import TableOptions
 
-    columns, event, attributes = (
-        tuple(getattr(options, name, None) or ()) for name in ("columns", "event", "attributes")
-    )
-    return TableOptions(
-        options.delimiter or "",
-        options.decimal or "",
-        options.encoding or "",
-        columns,
-        event,
-        attributes,
-        noise_stated=getattr(options, "noise", None) is not None,
-    )
+    words: dict[str, Any] = {
+        name: getattr(options, name) or "" for name in ("delimiter", "decimal", "encoding")
+    }
+    words |= {name: tuple(getattr(options, name, None) or ()) for name in ("columns", "event", "attributes")}
+    return TableOptions(**words, noise_stated=getattr(options, "noise", None) is not None)
 
 
 def finish_reading(tables: TableOptions) -> None:
@@ -149,18 +146,14 @@ def add_solving(parser: ArgumentParser) -> None:
     parser.add_argument("--jobs", "-j", type=_jobs, metavar="N", help="cores to use (default: all)")
 
 
-def add_output(parser: ArgumentParser, default: str = "CSV on stdout") -> None:
-    parser.add_argument(
-        "--output", "-o", metavar="OUT", help=f".csv, .npy, .npz or .json (default: {default})"
-    )
-    parser.add_argument("--json", action="store_true", help="print the whole result as JSON on stdout")
-    parser.add_argument("--plot", metavar="FILE", help="save a picture: .png, .svg or .pdf")
-    parser.add_argument(
-        "--no-strict",
-        dest="strict",
-        action="store_false",
-        help="write the points even if they are not solved, with the columns `probability` and `reliable`",
-    )
+def add_output(parser: ArgumentParser, default: str = "CSV on stdout", *, points: bool = True) -> None:
+    add = parser.add_argument
+    add("--output", "-o", metavar="OUT", help=f".csv, .npy, .npz or .json (default: {default})")
+    add("--json", action="store_true", help="print the whole result as JSON on stdout")
+    add("--plot", metavar="FILE", help="save a picture: .png, .svg or .pdf")
+    if points:
+        text = "write the points even if they are not solved, with the columns `probability` and `reliable`"
+        add("--no-strict", dest="strict", action="store_false", help=text)
 
 
 def solving(options: Namespace) -> dict[str, Any]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from unproject._model.errors import InputError
-from unproject.cli._terminal import EXIT_STATUS, say
+from unproject.cli._terminal import EXIT_STATUS, say, standard_output
 
 if TYPE_CHECKING:
     from unproject._result.result import Result
@@ -44,14 +43,11 @@ class Report:
             from unproject.plot import check_picture
 
             check_picture(options.plot, inputs)
-        others = [
-            path for name in ("matches", "save_views") if (path := getattr(options, name, None)) is not None
-        ]
+        named = (getattr(options, name, None) for name in ("matches", "save_views", "membership"))
+        others = [path for path in named if path is not None]
         for path in others:
             check_output(path, inputs)
-        targets = [
-            os.path.realpath(path) for path in (options.output, options.plot, *others) if path is not None
-        ]
+        targets = [os.path.realpath(path) for path in (options.output, options.plot, *others) if path]
         for target in targets:
             if targets.count(target) > 1 or target.rpartition(".partial")[0] in targets:
                 raise InputError(f"cannot write {target}: it is named for two outputs")
@@ -74,14 +70,13 @@ class Report:
             from unproject.plot import blank_figure, save_picture
 
             save_picture(result.plot(blank_figure()), options.plot, self.inputs)
-        if options.json:
-            sys.stdout.write(json_line(result_record(result, points=allowed)))
-        elif allowed and echo and options.output is None:
-            write_result(result, sys.stdout.buffer, ".csv", mark_reliable=not options.strict)
+        with standard_output() as file:
+            if options.json:
+                file.write(json_line(result_record(result, points=allowed)))
+            elif allowed and echo and options.output is None:
+                write_result(result, file, ".csv", mark_reliable=not options.strict)
         if not allowed and (echo or options.output is not None):
-            stale = (
-                f" {options.output} is from before this run." if os.path.isfile(options.output or "") else ""
-            )
+            stale = f" {options.output} is from before this run." * os.path.isfile(options.output or "")
             remedy = "; --no-strict writes them anyway" if len(result.points) else ""
             say(f"No points were written{remedy}.{stale}")
         return EXIT_STATUS[result.status]

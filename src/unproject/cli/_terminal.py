@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import sys
 import time
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
+
+from unproject._model.output import naming
 
 if TYPE_CHECKING:
     from unproject._model.context import Progress
@@ -26,6 +29,14 @@ def say(text: str) -> None:
             sys.modules["tqdm"].tqdm.write(safe, file=sys.stderr)
         elif sys.stderr is not None:
             print(safe, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def standard_output() -> Iterator[BinaryIO]:
+    """Where results go. An error in writing them says so."""
+    with naming("standard output"):
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
 
 
 class ProgressBar:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 import unproject
 from unproject._model.errors import InputError
 from unproject.cli import _options
+from unproject.cli._terminal import standard_output
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,7 +46,7 @@ def run(options: Namespace) -> int:
         directions=None if directions is None else directions.views,
         bounds=_options.bounds_of(options),
     )
-    sys.stdout.write(
-        json_line({"format_version": FORMAT_VERSION, **asdict(advice)}) if options.json else f"{advice}\n"
-    )
+    record = {"format_version": FORMAT_VERSION, **asdict(advice)}
+    with standard_output() as file:
+        file.write(json_line(record) if options.json else f"{advice}\n".encode())
     return 0

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING
 import unproject
 from unproject._model.errors import InputError
 from unproject.cli import _options
-from unproject.cli._terminal import DOUBTFUL, FAILED, ProgressBar, say
+from unproject.cli._terminal import DOUBTFUL, FAILED, ProgressBar, say, standard_output
 
 if TYPE_CHECKING:
     from unproject._model.types import Floats
     from unproject._result.result import Result
+
+_OUTSIDE = 0.05
+"""Picks may stray past an image's edge by this share of its size, and this share of them may."""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -85,9 +88,9 @@ def _check_origin(picks: list[Floats], size: Floats | None) -> None:
     import numpy as np
 
     every = np.concatenate(picks)
-    if size is None and (every.min(axis=0) >= -0.05 * every.max(axis=0)).all():
+    if size is None and (every.min(axis=0) >= -_OUTSIDE * every.max(axis=0)).all():
         raise InputError("the picks count from the images' corner, so give --size WIDTH HEIGHT")
-    if size is not None and np.mean(((every < 0) | (every > size[0])).any(axis=1)) > 0.05:
+    if size is not None and np.mean(((every < 0) | (every > size[0])).any(axis=1)) > _OUTSIDE:
         raise InputError(
             f"many picks lie outside images of {size[0, 0]:g} x {size[0, 1]:g} pixels; check --size"
         )
@@ -103,10 +106,11 @@ def _report(result: Result, picks: list[Floats]) -> int:
     series, distances = result.views, bead_picks(result)[1]
     assert isinstance(series, unproject.TiltSeries)
     counts = np.isfinite(distances).sum(axis=1)
-    print("image,angle,picks,beads,residual")
-    for image, (angle, count, row) in enumerate(zip(series.angles, counts, distances, strict=True)):
-        residual = f"{np.nanmean(row):.3f}" if count >= FEWEST_LINKS else ""
-        print(f"{image},{angle:.2f},{len(picks[image])},{count},{residual}")
+    with standard_output() as file:
+        file.write(b"image,angle,picks,beads,residual\n")
+        for image, (angle, count, row) in enumerate(zip(series.angles, counts, distances, strict=True)):
+            residual = f"{np.nanmean(row):.3f}" if count >= FEWEST_LINKS else ""
+            file.write(f"{image},{angle:.2f},{len(picks[image])},{count},{residual}\n".encode())
     lost = np.flatnonzero(counts < FEWEST_LINKS)
     say(
         f"{len(series) - len(lost)} of {len(series)} images aligned on {distances.shape[1]} beads; "

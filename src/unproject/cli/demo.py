@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import ArgumentParser, Namespace
 
 import unproject
@@ -29,7 +28,6 @@ def run(options: Namespace) -> int:
             problem.directions, problem.values, **_options.solving(options), strict=False, progress=bar
         )
     status = report.deliver(result)
-    sys.stdout.flush()
     error = unproject.matching_error(result.points, problem.points)
     say(f"Relative error against the hidden points: {error:.1e}")
     return status

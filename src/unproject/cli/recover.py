@@ -14,7 +14,9 @@ from unproject.cli._terminal import ProgressBar
 def add_arguments(parser: ArgumentParser) -> None:
     _options.add_measurements(parser)
     parser.add_argument(
-        "-k", type=_count, help="the number of points, or auto (default: the rows' common length, else auto)"
+        "-k",
+        type=_options.count,
+        help="the number of points, or auto (default: the rows' common length, else auto)",
     )
     _options.add_noise(parser)
     _options.add_bounds(parser)
@@ -33,10 +35,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     batch = parser.add_argument_group("for a batch, which is a VALUES table with an `event` column")
     batch.add_argument("--resume", action="store_true", help="carry on from OUT.partial")
     batch.add_argument("--scheduler", metavar="ADDRESS", help="solve the events on this Dask cluster")
-
-
-def _count(text: str) -> int | str:
-    return text if text == "auto" else _options.whole(text)
 
 
 def run(options: Namespace) -> int:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from unproject._model.errors import InputError
 from unproject.cli import _options
 from unproject.cli._report import Report
-from unproject.cli._terminal import FAILED, ProgressBar, say
+from unproject.cli._terminal import FAILED, ProgressBar, say, standard_output
 
 if TYPE_CHECKING:
     from unproject._mixture import Mixture
@@ -33,7 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--group", metavar="NAME", help="a column such as the subject: its rows share a component"
     )
     parser.add_argument("--weight", metavar="NAME", help="a column that says how often each row counts")
-    parser.add_argument("-k", type=_count, default=2, help="the number of components, or auto (default: 2)")
+    parser.add_argument(
+        "-k", type=_options.count, default=2, help="the number of components, or auto (default: 2)"
+    )
     parser.add_argument(
         "--no-intercept", dest="intercept", action="store_false", help="lines through the origin"
     )
@@ -42,17 +41,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--keep-outliers", action="store_true", help="fit even the rows that no line explains"
     )
     _options.add_seed(parser)
-    parser.add_argument(
-        "--output", "-o", metavar="OUT", help=".csv, .npy, .npz or .json (default: CSV on stdout)"
-    )
-    parser.add_argument("--json", action="store_true", help="print the whole fit as JSON on stdout")
+    _options.add_output(parser, points=False)
     parser.add_argument("--membership", metavar="FILE", help="save each row's component probabilities as CSV")
-    parser.add_argument("--plot", metavar="FILE", help="save a picture: .png, .svg or .pdf")
-    _options.add_tables(parser, values=False)
-
-
-def _count(text: str) -> int | str:
-    return text if text == "auto" else _options.whole(text)
+    _options.add_tables(parser)
 
 
 def run(options: Namespace) -> int:
@@ -63,7 +54,7 @@ def run(options: Namespace) -> int:
     from unproject._model.context import make_context
     from unproject.cli._regression_table import read_regression
 
-    kind = _check_outputs(options)
+    kind = Report(options, [options.table]).format
     data = read_regression(options)
     # Not `serial_blas`, which loads SciPy: that takes longer than most fits.
     with threadpool_limits(1), ProgressBar() as bar:
@@ -82,19 +73,6 @@ def run(options: Namespace) -> int:
     say(summarise(mixture, data.names, data.response, first_row=1))
     _deliver(mixture, data, kind, options)
     return 0
-
-
-def _check_outputs(options: Namespace) -> str:
-    """The format of the estimates, once every output is known to be writable."""
-    from unproject.io import check_output
-
-    kind = Report(options, [options.table]).format
-    if options.membership is not None:
-        check_output(options.membership, [options.table])
-        others = [os.path.realpath(path) for path in (options.output, options.plot) if path is not None]
-        if os.path.realpath(options.membership) in others:
-            raise InputError(f"cannot write {options.membership}: it is named for two outputs")
-    return kind
 
 
 def _deliver(mixture: Mixture, data: Regression, kind: str, options: Namespace) -> None:
@@ -116,7 +94,8 @@ def _deliver(mixture: Mixture, data: Regression, kind: str, options: Namespace) 
         )
         save_picture(figure, options.plot, inputs)
     if options.json or options.output is None:
-        _write(sys.stdout.buffer, ".json" if options.json else ".csv", mixture, data.names, data.response)
+        with standard_output() as file:
+            _write(file, ".json" if options.json else ".csv", mixture, data.names, data.response)
 
 
 def _write_membership(file: BinaryIO, mixture: Mixture, data: Regression) -> None:
@@ -144,9 +123,7 @@ def _write(file: BinaryIO, kind: str, mixture: Mixture, names: list[str], respon
     record |= {name: getattr(mixture, name) for name in facts}
     record["outlier_rows"] = np.flatnonzero(mixture.outliers) + 1
     if kind == ".json":
-        file.write(
-            json_line(record | {"bic_by_k": mixture.bic_by_k, "notes": notes(mixture, names, 1)}).encode()
-        )
+        file.write(json_line(record | {"bic_by_k": mixture.bic_by_k, "notes": notes(mixture, names, 1)}))
     elif kind == ".npz":
         np.savez(file, **record)
     elif kind == ".npy":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import faulthandler
 import math
-import multiprocessing
 import struct
 import sys
 import zipfile
@@ -77,13 +76,15 @@ def _plain(array: Any, path: str) -> Any:
 
 def _read_mat(path: str, choose: Callable[[list[str]], str]) -> Any:
     """In a process of its own, because SciPy's reader crashes on some damaged files."""
-    from loky import BrokenProcessPool, ProcessPoolExecutor
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    from loky.backend import get_context
 
     # Forking is quickest. Where it is not safe, loky starts a process without running the caller's script.
-    context = multiprocessing.get_context("fork") if sys.platform == "linux" else None
+    context = get_context("fork" if sys.platform == "linux" else "loky")
     import_module("scipy.io.matlab")  # Once here, rather than in each child.
     try:
-        with ProcessPoolExecutor(1, context=context, initializer=faulthandler.disable) as pool:
+        with ProcessPoolExecutor(1, context, initializer=faulthandler.disable) as pool:
             return pool.submit(_load_mat, path, choose).result()
     except BrokenProcessPool:
         raise InputError(f"{path} is not a readable .mat file: it is damaged") from None

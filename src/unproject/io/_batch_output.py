@@ -11,7 +11,7 @@ import json
 import math
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -65,11 +65,11 @@ class BatchFormat:
         pairs = list(zip(names, results, strict=True))
         if self.as_json:
             records = ({"event": name, **event_record(result)} for name, result in pairs)
-            text = "".join(["," * (i > 0) + json_line(record) for i, record in enumerate(records, first)])
+            text = b"".join([b"," * (i > 0) + json_line(record) for i, record in enumerate(records, first)])
         else:
-            text = "".join(self._rows(names, results))
+            text = "".join(self._rows(names, results)).encode()
         invalid = [(name, result.message) for name, result in pairs if result.status is Status.INVALID]
-        return Written(text.encode(), Counter([result.status for result in results]), invalid)
+        return Written(text, Counter([result.status for result in results]), invalid)
 
     def _rows(self, names: Sequence[str], results: Sequence[Result]) -> Iterator[str]:
         points = zip(
@@ -112,7 +112,7 @@ class BatchWriter:
     def add(self, written: Written) -> None:
         for file, content in (self.matches, written.matches), (self.file, written.text):
             if file is not None:
-                with naming(getattr(file, "name", "the output")):
+                with naming("standard output" if file is sys.stdout.buffer else file.name):
                     file.write(content)
                     file.flush()
         self.statuses += written.statuses
@@ -146,7 +146,7 @@ def grow_batch(
     form = BatchFormat(d, kind == ".json")
     target = os.path.realpath(path) if os.path.islink(path) else path
     partial, receipt, records = (Path(f"{target}.partial{end}") for end in ("", ".json", ".matches"))
-    job = json.loads(json_line({"format_version": FORMAT_VERSION, **job}))
+    job = json.loads(json.dumps({"format_version": FORMAT_VERSION, **job}))
     for own in (partial, receipt, records):
         check_output(own, inputs)
     with _locked(partial):
@@ -156,7 +156,7 @@ def grow_batch(
             _check_same_job(partial, receipt, job)
             _upgrade(partial, form)
         with write_whole(receipt) as file:
-            file.write(json_line(job).encode())
+            file.write(json.dumps(job).encode())
         with naming(partial), ExitStack() as stack:
             writer = BatchWriter(_reopen(stack, partial, target), form, partial=partial)
             writer.matches = _reopen(stack, records, target) if job.get("--matches") else None
@@ -269,9 +269,7 @@ def _keep_lines(writer: BatchWriter, most: float) -> None:
 
 def _convert(partial: Path, kind: str, file: BinaryIO) -> None:
     """The finished CSV as arrays with an entry for each of its rows."""
-    parts: dict[str, list[Any]] = {
-        name: [] for name in ("event", "points", "status", "reliable", "probability")
-    }
+    parts = defaultdict[str, list[Any]](list)
     with open(partial, encoding="utf-8", newline="") as text:
         rows = islice(csv.reader(text), 1, None)
         while block := list(islice(rows, 1 << 16)):

@@ -116,12 +116,10 @@ def _choose(readings: Sequence[_Reading], one_column: bool, mark: str, source: s
         if fractions or (one_column and len(single.data) > 1) or (mark == "," and single.header.cells):
             return single
     best, *others = [each for each in tied if each.header.cells or not _is_one_column(each)] or tied
+    # A title such as "Side view data" can have a word for each column.
     usual = [name for name in map(bare_name, best.header.cells) if _USUAL_NAME.fullmatch(name)]
     if best.delimiter == " " and usual == ["view"] and bare_name(best.header.cells[0]) != "view":
-        line = best.header.line
-        raise InputError(
-            f"{source}, line {line}: start a title with #, or add --delimiter space for a header"
-        )
+        raise InputError(f"{source}, line {best.header.line}: start a title with #, or add --delimiter space")
     for other in others:
         for ours, theirs in zip(best.data[::-1], other.data[::-1], strict=False):
             if len(counts := {ours.kinds.count(NUMBER), theirs.kinds.count(NUMBER)}) > 1:
@@ -161,16 +159,16 @@ def _split_header(rows: list[_Row], delimiter: str, known: set[str]) -> tuple[_R
     def is_text(row: _Row) -> bool:
         return (has_words(row) and NUMBER not in row.kinds) or _numbers_columns(row, body[-1])
 
+    def is_data(row: _Row) -> bool:
+        return len(row.cells) >= min(widths) and not has_words(row) and not is_text(row)
+
     # "Rows,3" looks like a labelled row. It is passed over only for a familiar header, if no label recurs.
-    alike = [
-        row for row in numeric if len(row.cells) >= min(widths) and not has_words(row) and not is_text(row)
-    ]
+    alike = list(filter(is_data, numeric))
     labels = [row.cells[0] for row in alike]
     sure = [row for row in alike if WORD not in row.kinds or labels.count(row.cells[0]) > 1]
-    above = [row for row in rows[: rows.index(body[0])] if is_text(row)]
-    above = [
-        row for row in above if all(row < each for each in (sure if _familiarity(row, known) else alike))
-    ]
+    first, first_sure = min([body[0], *alike]), min([body[0], *sure])
+    above = [row for row in rows if row < first_sure and is_text(row)]
+    above = [row for row in above if row < first or _familiarity(row, known)]
     headers = [_with_row_names(row, [each for each in alike if each > row], delimiter) for row in above]
     fitting = range(max(widths), max(widths) + 1) if delimiter == " " else range(min(2, *widths), sys.maxsize)
     if not (headers := [row for row in headers if len(row.cells) in fitting or _familiarity(row, known)]):
@@ -186,7 +184,7 @@ def _split_header(rows: list[_Row], delimiter: str, known: set[str]) -> tuple[_R
     # Beside a label, text is a typing error unless it spells units.
     labelled = any(cell for i, cell in enumerate(below.cells) if i in text)
     units = is_text(below) and not _familiarity(below, known) and (not labelled or _is_units(below, text))
-    return header, rest if units else [below, *rest]
+    return header, rest if units and rest else [below, *rest]
 
 
 def _row(line: int, cells: list[str]) -> _Row:

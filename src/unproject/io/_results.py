@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
-import math
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, BinaryIO
 
 import numpy as np
+import orjson
 
 from unproject._model.errors import InputError
 from unproject._model.output import check_output, is_stream
@@ -52,7 +51,7 @@ def write_result(result: Result, file: BinaryIO, kind: str, *, mark_reliable: bo
             lines = [f"{line},{end}" for line, end in zip(lines, ends, strict=True)]
         file.write("".join(f"{line}\n" for line in lines).encode())
     elif kind == ".json":
-        file.write(json_line(result_record(result)).encode())
+        file.write(json_line(result_record(result)))
     elif kind == ".npz":
         np.savez(file, **_arrays(result))
     else:
@@ -60,19 +59,16 @@ def write_result(result: Result, file: BinaryIO, kind: str, *, mark_reliable: bo
 
 
 def _arrays(result: Result) -> dict[str, Any]:
-    arrays = {name: np.asarray(value) for name, value in _verdict(result).items()}
-    arrays |= {
-        name: np.asarray(getattr(result, name))
-        for name in ("points", "stderr", "reliable", "probability", "assignment")
-    }
-    arrays |= {
-        "format_version": np.asarray(FORMAT_VERSION),
-        "unexplained": np.argwhere(result.unexplained.mask),
-    }
+    arrays = {"format_version": FORMAT_VERSION, **_verdict(result), **_per_point(result)}
+    arrays["unexplained"] = np.argwhere(result.unexplained.mask)
     arrays |= {f"alternative{i + 1}": points for i, points in enumerate(result.alternatives)}
-    if (precise := precise_text(result)) is not None:
-        arrays["precise_points"] = np.array(precise)
-    return arrays
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _per_point(result: Result) -> dict[str, Any]:
+    names = ("stderr", "reliable", "probability", "assignment")
+    arrays = {name: np.asarray(getattr(result, name)) for name in names}
+    return {"points": result.points, "precise_points": precise_text(result), **arrays}
 
 
 def _verdict(result: Result) -> dict[str, Any]:
@@ -82,20 +78,13 @@ def _verdict(result: Result) -> dict[str, Any]:
 
 def event_record(result: Result) -> dict[str, Any]:
     """What JSON holds of a result that is the same on every run."""
-    return {
-        **_verdict(result),
-        "points": result.points,
-        "precise_points": precise_text(result),
-        "stderr": result.stderr,
-        "reliable": result.reliable,
-        "probability": result.probability,
-        "assignment": np.asarray(result.assignment),
-        "unexplained": [
-            [i for i, stray in enumerate(row) if stray]
-            for row in np.asarray(result.unexplained.mask).tolist()
-        ],
-        "alternatives": result.alternatives,
-    }
+    strays = np.asarray(result.unexplained.mask).tolist()
+    unexplained = [[i for i, stray in enumerate(row) if stray] for row in strays]
+    return (
+        _verdict(result)
+        | _per_point(result)
+        | {"unexplained": unexplained, "alternatives": result.alternatives}
+    )
 
 
 def result_record(result: Result, *, points: bool = True) -> dict[str, Any]:
@@ -104,22 +93,9 @@ def result_record(result: Result, *, points: bool = True) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, **record, "attempts": list(map(asdict, result.attempts))}
 
 
-def json_line(record: Any) -> str:
+def json_line(record: Any) -> bytes:
     """Strict JSON, with null for what is not finite."""
-    try:
-        return json.dumps(record, allow_nan=False, default=_listed) + "\n"
-    except ValueError:
-        return json.dumps(_finite(record), default=_listed) + "\n"
-
-
-def _listed(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
-
-
-def _finite(value: Any) -> Any:
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    if isinstance(value, dict):
-        return {key: _finite(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS | orjson.OPT_APPEND_NEWLINE
+    return orjson.dumps(
+        record, lambda value: value.tolist() if hasattr(value, "tolist") else str(value), options
+    )

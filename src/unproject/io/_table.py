@@ -205,7 +205,7 @@ class TableFile:
 
 def open_table(
     path: str | os.PathLike[str],
-    options: TableOptions | None = None,
+    options: TableOptions,
     *,
     sheet: str = "",
     by_name: bool = False,
@@ -213,7 +213,6 @@ def open_table(
     keys: Sequence[str] = KEYS,
 ) -> TableFile:
     """The table in a text file or a workbook, with its layout found and its rows yet to be read."""
-    options = options or TableOptions()
     source = open_source(path, options.encoding, sheet, by_name=by_name)
     return TableFile.open(source, options, one_column=one_column, keys=keys)
 
@@ -292,7 +291,11 @@ def _parse_quickly(text: str, first_line: int, source: str, layout: Layout, exac
         lines = lines[np.fromiter(map(bool, rows), bool, len(rows))]
     if not text.strip():
         return None
-    options = _options(layout)
+    options: dict[str, Any] = {
+        "delimiter": None if spaced else layout.delimiter,
+        "comments": None,
+        "quotechar": '"',
+    }
     try:
         floats, texts = _load(rows, layout, options)
     except ValueError:
@@ -310,14 +313,6 @@ def _parse_quickly(text: str, first_line: int, source: str, layout: Layout, exac
         given = np.loadtxt(rows, object, ndmin=2, **options)
         given[np.isnan(floats)] = None
     return Table(source, layout, lines, floats, given, texts)
-
-
-def _options(layout: Layout) -> dict[str, Any]:
-    return {
-        "delimiter": None if layout.delimiter == " " else layout.delimiter,
-        "comments": None,
-        "quotechar": '"',
-    }
 
 
 def _load(rows: list[str], layout: Layout, options: dict[str, Any]) -> tuple[Floats, dict[int, Objects]]:

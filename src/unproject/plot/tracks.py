@@ -8,16 +8,17 @@ import numpy as np
 
 from unproject._model.types import Floats
 from unproject._model.views.tilt import TiltSeries
+from unproject._planning.refine.rounds import FEWEST_LINKS
+from unproject._result.figure.matches import find_matches
+from unproject._result.figure.style import RELIABLE, STRAY
 from unproject._result.result import Result
 
 
 def bead_picks(result: Result) -> tuple[Floats, Floats]:
     """Each reliable bead's picks (n, k, 2) and their distances from the fit (n, k); NaN where it has none."""
     assert result.problem is not None
-    assert result.views is not None
-    places, values = result.assignment[:, result.reliable], result.problem.recorded.numbers.floats
-    picks = np.where(places[:, :, None] >= 0, values[np.arange(len(places))[:, None], places], np.nan)
-    return picks, np.linalg.norm(picks - result.views.predict(result.points[result.reliable]), axis=2)
+    matches = find_matches(result, result.problem, len(result.assignment))
+    return matches.taken[:, result.reliable], np.linalg.norm(matches.residuals[:, result.reliable], axis=2)
 
 
 def plot_tracks(result: Result, figure: Any) -> Any:
@@ -35,12 +36,12 @@ def plot_tracks(result: Result, figure: Any) -> Any:
     figure.colorbar(dots, ax=left, label="tilt (degrees)")
     means = np.nansum(distances, axis=1) / np.where(counts > 0, counts, np.nan)
     right.plot(angles.ravel(), distances.ravel(), ".", color="0.75", ms=3, mew=0, label="pick")
-    right.plot(series.angles[order], means[order], "o-", color="#0072b2", ms=3.5, lw=1, label="image's mean")
-    if (lost := series.angles[counts < 2]).size:
-        right.plot(lost, 0 * lost, "x", color="#d55e00", clip_on=False, label="not aligned")
+    right.plot(series.angles[order], means[order], "o-", color=RELIABLE, ms=3.5, lw=1, label="image's mean")
+    if (lost := series.angles[counts < FEWEST_LINKS]).size:
+        right.plot(lost, 0 * lost, "x", color=STRAY, clip_on=False, label="not aligned")
     right.set(xlabel="tilt (degrees)", ylabel="residual (px)", title="Residuals", ylim=(0, None))
     right.legend(frameon=False, ncols=3, loc="upper center")
     figure.suptitle(
-        f"{picks.shape[1]} beads in {(counts > 1).sum()} of {len(series)} images", fontweight="bold"
+        f"{picks.shape[1]} beads in {len(series) - len(lost)} of {len(series)} images", fontweight="bold"
     )
     return figure

@@ -16,6 +16,8 @@ from unproject._result.figure.style import DOUBTFUL, RELIABLE, RIVAL, STRAY, axi
 _MOST_LINES = 400
 _MOST_PROFILES = 10
 _MOST_COORDINATES = 2000
+_LABELS = {True: "reliable point, ±2 standard errors", False: "doubtful point, ±2 standard errors"}
+_RIVAL = "another set that fits"
 
 
 def draw_points(axes: Any, result: ResultFields, magnitudes: bool) -> None:
@@ -39,17 +41,13 @@ def _draw_plane(axes: Any, result: ResultFields) -> None:
         points, bars = np.column_stack([points, 1 + np.arange(k)]), np.column_stack([bars, np.zeros(k)])
         axes.locator_params(axis="y", integer=True, min_n_ticks=1)
     size = 6 if k <= 100 else 3 if k <= 2000 else 1
-    for chosen, colour, text in (
-        (result.reliable, RELIABLE, "reliable"),
-        (~result.reliable, DOUBTFUL, "doubtful"),
-    ):
-        if chosen.any():
-            x, y = points[chosen, :2].T
-            dx, dy = bars[chosen, :2].T
-            style = {"fmt": "o" if text == "reliable" else "D", "color": colour, "ms": size, "elinewidth": 1}
-            axes.errorbar(x, y, dy, dx, **style, label=f"{text} point, ±2 standard errors", zorder=3)
+    for reliable, colour, marker in (True, RELIABLE, "o"), (False, DOUBTFUL, "D"):
+        if (chosen := result.reliable == reliable).any():
+            (x, y), (dx, dy) = points[chosen, :2].T, bars[chosen, :2].T
+            style = {"fmt": marker, "color": colour, "ms": size, "elinewidth": 1, "zorder": 3}
+            axes.errorbar(x, y, dy, dx, **style, label=_LABELS[reliable])
     for other in result.alternatives[: int(d > 1)]:
-        axes.plot(*other[:, :2].T, "x", color=RIVAL, ms=size + 3, label="another set that fits", zorder=4)
+        axes.plot(*other[:, :2].T, "x", color=RIVAL, ms=size + 3, label=_RIVAL, zorder=4)
     axes.set(
         xlabel="x1",
         ylabel="x2" if d > 1 else "point",
@@ -61,32 +59,13 @@ def _draw_profiles(axes: Any, result: ResultFields) -> None:
     """Each point as a line through its coordinates."""
     d = result.points.shape[1]
     shown = evenly(d, _MOST_COORDINATES)
-    for point, bars, reliable in zip(result.points, _bars(result), result.reliable, strict=False):
-        style = {
-            "ls": "-" if reliable else ":",
-            "marker": "o" if reliable else "D",
-            "ms": 4 if d <= 60 else 0,
-        }
-        axes.errorbar(shown + 1, point[shown], bars[shown], **style, lw=1, mfc=None if reliable else "white")
+    styles: dict[bool, dict[str, Any]] = {True: {"fmt": "o-"}, False: {"fmt": "D:", "mfc": "white"}}
+    for point, bars, reliable in zip(result.points, _bars(result), result.reliable.tolist(), strict=True):
+        axes.errorbar(shown + 1, point[shown], bars[shown], **styles[reliable], lw=1, ms=4 if d <= 60 else 0)
     for reliable in set(result.reliable.tolist()):
-        text = f"{'reliable' if reliable else 'doubtful'} point, ±2 standard errors"
-        axes.plot(
-            [],
-            [],
-            "o-" if reliable else "D:",
-            color="0.3",
-            mfc=None if reliable else "white",
-            ms=4,
-            label=text,
-        )
+        axes.errorbar([], [], **styles[reliable], color="0.3", ms=4, label=_LABELS[reliable])
     for other in result.alternatives[:1]:
-        axes.plot(
-            np.tile(shown + 1, len(other)),
-            other[:, shown].ravel(),
-            "x",
-            color="0.3",
-            label="another set that fits",
-        )
+        axes.plot(np.tile(shown + 1, len(other)), other[:, shown].ravel(), "x", color="0.3", label=_RIVAL)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.set(xlabel=axis_label("coordinate", len(shown), d), ylabel="value", title="Points")
 
