@@ -182,7 +182,7 @@ class MixedLinearRegression(RegressorMixin, BaseEstimator):
         Parameters
         ----------
         X, y, sample_weight, groups
-            As for `fit`.
+            As for `fit`. Groups count only if the fit had them: otherwise they may be meant for a splitter.
 
         Returns
         -------
@@ -192,7 +192,8 @@ class MixedLinearRegression(RegressorMixin, BaseEstimator):
         model: Any = self
         while isinstance(model, Pipeline):
             X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
-        table = model._table(X, y, sample_weight, groups)
+        check_is_fitted(model, "coef_")
+        table = model._table(X, y, sample_weight, groups if model._mixture.n_groups else None)
         return float(model._mixture.mean_log_likelihood(table))
 
     def summary(self) -> Summary:
@@ -266,6 +267,8 @@ def _find_factors(X: Any, intercept: bool) -> dict[int, Factor]:
     import pandas as pd
 
     for i, (name, cells) in enumerate(X.items()):
+        if cells.dtype.kind in "mM":
+            raise InputError(f"column {name!r:.40} holds times: make it a number, such as days from a start")
         declared = isinstance(cells.dtype, pd.CategoricalDtype)
         if not declared:
             if cells.dtype.kind not in "OU":
@@ -273,6 +276,7 @@ def _find_factors(X: Any, intercept: bool) -> dict[int, Factor]:
             # Mostly numbers is a column of numbers, whose slips are then reported and not made levels.
             if 2 * pd.to_numeric(cells, errors="coerce").count() >= cells.count():
                 continue
+        label = name if isinstance(name, str) else _numbered(i + 1)[i]
         order = cells.cat.categories.tolist() if declared else None
-        factors[i] = make_factor(str(name), cells, baseline=intercept or bool(factors), order=order)
+        factors[i] = make_factor(label, cells, baseline=intercept or bool(factors), order=order)
     return factors

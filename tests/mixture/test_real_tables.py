@@ -237,6 +237,8 @@ def test_the_scorer_gets_the_weights_and_groups_of_the_rows_held_out():
     for score, parts in zip(scores, folds.split(table, groups=groups), strict=True):
         train, test = ([column[rows] for column in (table, response, weights, groups)] for rows in parts)
         assert score == pytest.approx(model().fit(*train).log_likelihood(*test))
+    alone = model().fit(table, response)
+    assert alone.log_likelihood(table, response, groups=groups) == alone.log_likelihood(table, response)
 
 
 def test_large_weights_are_no_evidence_for_further_lines():
@@ -278,7 +280,11 @@ def test_bad_weights_groups_and_labels():
     ]:
         with pytest.raises(InputError, match=message):
             model().fit(table, response, **options)
-    for cells, message in [([f"S{i}" for i in range(40)], "too many"), (["n.a.", *"123" * 13], "n.a.")]:
+    for cells, message in [
+        ([f"S{i}" for i in range(40)], "too many"),
+        (["n.a.", *"123" * 13], "n.a."),
+        (pd.date_range("2020", periods=40), "holds times"),
+    ]:
         with pytest.raises(InputError, match=message):
             model().fit(pd.DataFrame({"dose": table[:, 0], "other": cells}), response)
     with pytest.warns(ConvergenceWarning, match="too few groups"):
