@@ -61,7 +61,7 @@ def test_exact_moments_give_the_points(seed, k, kind):
     whitening = moments.whiten((points * weights) @ points.T, k if kind == "independent" else k - 1)
     third, context = cubes(whitening.axes.T @ points, weights), make_context(seed)
     if kind == "independent":
-        found = moments.independent_points(whitening, third, context)
+        found = whitening.back @ moments.tensor_power(third, context)[1]
     else:
         found = moments.centred_points(whitening, third, context, mixture=kind == "mixture")
     assert matching_error(found.T, points.T) < 1e-8

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unproject
-from unproject._numerics import knapsack, limbs, orthogonal
+from unproject._numerics import knapsack, limbs, orthogonal, windows
 from unproject._numerics.orthogonal import precise_coordinates, seysen
 
 
@@ -64,7 +64,8 @@ def test_arithmetic_in_limbs_is_that_of_the_integers(inner, count, bits, seed):
 
 @pytest.mark.parametrize(("longest", "float_range"), [(46, 16), (4, 34), (4, 16)])
 def test_the_measures_for_large_ranks_also_solve_small_ones(longest, float_range, monkeypatch):
-    monkeypatch.setattr(knapsack, "WINDOW", 50)
+    for module in (knapsack, windows):
+        monkeypatch.setattr(module, "WINDOW", 50)
     monkeypatch.setattr(knapsack, "_LONGEST", longest)
     monkeypatch.setattr(orthogonal, "_FLOAT_RANGE", float_range)
     draw = random.Random(0)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from unproject import InputError, RecoveryError, matching_error, reference
 from unproject._model.numbers import as_numbers
-from unproject.reference._lattice import make_knapsack
+from unproject.reference._lattice import make_subset_sum
 
 seeds = st.integers(0, 2**32)
 
@@ -172,7 +172,7 @@ def test_lemma_4(seed, d, k):
     directions, _, values = draw(d, k, seed, bits=30)
     labels = shuffled(np.tile(np.arange(k), (d + 1, 1)))
     values = np.take_along_axis(values, labels, axis=1)
-    knapsack = make_knapsack(as_numbers(directions, "directions"), *as_numbers(values, "values").scaled)
+    knapsack = make_subset_sum(as_numbers(directions, "directions"), *as_numbers(values, "values").scaled)
     # This beta clears the denominators, so the basis is the paper's with no rounding.
     for t, basis in enumerate(reference.lattice_bases(directions, values, knapsack.scale)):
         choice = [1, *(labels[:d] == labels[d, t]).astype(int).ravel().tolist()]

@@ -90,13 +90,10 @@ def _read(weights: Any, target: Any) -> tuple[Objects, int, int]:
         return integers // common, total // common, 0
     size = sum(map(abs, integers.tolist()))
     if both[0].given is None and both[0].written_bits <= 53:
-        bits = 24 if both[0].written_bits <= 24 and np.asarray(weights).dtype == np.float32 else 53
+        bits = 24 if np.asarray(weights).dtype == np.float32 else 53
         return integers, total, max(size >> (bits - 2), 1)
-    return (
-        integers,
-        total,
-        max(len(integers) * (common // below) // 2, size >> 51 if both[1].given is None else 1),
-    )
+    rounded_target = size >> 51 if both[1].given is None else 1
+    return integers, total, max(len(integers) * (common // below) // 2, rounded_target)
 
 
 def _beats_chance(integers: Objects, slack: int) -> bool:

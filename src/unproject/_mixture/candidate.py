@@ -90,9 +90,8 @@ class Candidate:
         optimum = finish(self.sample, self.optimum.mixture, context)
         if optimum.score == -math.inf:
             return self
-        return replace(
-            self, optimum=optimum, log_likelihood=self.log_likelihood + optimum.score - self.optimum.score
-        )
+        gain = optimum.score - self.optimum.score
+        return replace(self, optimum=optimum, log_likelihood=self.log_likelihood + gain)
 
     def is_lucky_beside(self, fewer: Candidate) -> bool:
         """Whether small, tight components gain no more over `fewer` than chance would give."""

@@ -71,11 +71,7 @@ def _mean(sums: Floats, masses: Floats, shared: bool) -> Floats:
     return sums.sum(axis=-1, keepdims=True) / masses.sum(axis=-1, keepdims=True) if shared else sums / masses
 
 
-def solve_grams(sample: Sample, shares: Floats, pulls: Floats) -> Floats:
-    return _solve(grams(sample, shares), pulls, np.maximum(shares.sum(axis=-1), _EMPTY))
-
-
-def _solve(gram: Floats, pulls: Floats, masses: Floats) -> Floats:
+def solve_damped(gram: Floats, pulls: Floats, masses: Floats) -> Floats:
     damped = gram + _RIDGE * masses[..., None, None] * np.eye(gram.shape[-1])
     return np.asarray(np.linalg.solve(damped, pulls[..., None])[..., 0])
 
@@ -109,7 +105,7 @@ def maximise(sample: Sample, batch: Floats, residuals: Floats, found: Posterior,
 
 def _corrected(batch: Floats, sums: _Sums, shared: bool) -> Floats:
     """Weighted least squares as a correction to `batch`, so that repeating it reaches full precision."""
-    moves = _solve(sums.gram, sums.pulls, sums.masses)
+    moves = solve_damped(sums.gram, sums.pulls, sums.masses)
     left = np.maximum(sums.squares - np.vecdot(moves, sums.pulls), _RIDGE * sums.squares)
     updated = np.empty_like(batch)
     updated[..., :LEVEL] = batch[..., :LEVEL] + moves
@@ -136,14 +132,8 @@ def _step_by_groups(sample: Sample, batch: Floats, shared: bool) -> tuple[Floats
     draws, log_likelihoods = group_posterior(squares, sizes, batch[..., LEVEL], batch[..., WEIGHT])
     gram = (draws @ products).reshape(*lines.shape, q + 1)
     pulls = np.vecdot(gram, lines[..., None, :])
-    sums = _Sums(
-        gram[..., :q, :q],
-        pulls[..., :q],
-        np.vecdot(pulls, lines),
-        draws @ sizes,
-        draws.sum(axis=-1),
-        sample.floor**2,
-    )
+    totals = np.vecdot(pulls, lines), draws @ sizes, draws.sum(axis=-1)
+    sums = _Sums(gram[..., :q, :q], pulls[..., :q], *totals, sample.floor**2)
     return _corrected(batch, sums, shared), log_likelihoods
 
 

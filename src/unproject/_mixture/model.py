@@ -105,9 +105,8 @@ class Mixture:
         return draws.T[np.unique(table.groups, return_inverse=True)[1]]
 
     def mean_log_likelihood(self, table: Table) -> float:
-        return (
-            float(self.estimates.posterior(table.by_group()[0], self.background).log_likelihood) / table.total
-        )
+        found = self.estimates.posterior(table.by_group()[0], self.background)
+        return float(found.log_likelihood) / table.total
 
     def explains(self, table: Table) -> Bools:
         """Which rows are not outliers."""

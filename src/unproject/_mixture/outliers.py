@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unproject._mixture.candidate import Candidate, from_parameters, plain_candidate, to_parameters
-from unproject._mixture.em import LEVEL, MOST_OUTLIERS, expect, solve_grams
+from unproject._mixture.em import LEVEL, MOST_OUTLIERS, expect, grams, solve_damped
 from unproject._mixture.model import Background, Parameters, explained
 from unproject._mixture.sample import Sample, Units, make_sample
 from unproject._mixture.search import best_mixture, finish, shape_scores, subsample_rows
@@ -119,9 +119,10 @@ def _is_uniform(whole: Sample, mixture: Floats, context: Context) -> bool:
     bands[np.square(sample.features).sum(axis=0).argsort()] = np.arange(sample.n) * _BANDS // sample.n
     shares = found.shares * (bands == np.arange(_BANDS)[:, None, None])
     pulls = (shares * scaled) @ sample.features.T
+    moves = solve_damped(grams(sample, shares), pulls, shares.sum(axis=-1))
     fitted = sample.n / whole.n / _BANDS
     tests = [
-        (np.vdot(pulls, solve_grams(sample, shares, pulls)), pulls.size * (1 - fitted)),
+        (np.vdot(pulls, moves), pulls.size * (1 - fitted)),
         (np.square(shapes := shape_scores(scaled, shares)).sum(), shapes.size * (1 - fitted / len(shapes))),
     ]
     return all(square < freedom + _SUSPECT * math.sqrt(2 * freedom) for square, freedom in tests)
@@ -164,24 +165,16 @@ def _refit(data: Contaminated, estimates: Parameters, context: Context) -> Candi
             return None
         rest = data.table.take(kept)
         sample, units = make_sample(rest, data.sample.intercept, data.sample.shared)
-        optimum = finish(
-            sample, from_parameters(sample, units, rest.features, estimates), context, roughly=True
-        )
+        start = from_parameters(sample, units, rest.features, estimates)
+        optimum = finish(sample, start, context, roughly=True)
         if optimum.score == -math.inf:
             return None
         estimates = to_parameters(units, optimum.mixture)
         judged, background, log_likelihood = _classify(data, estimates)
         if np.array_equal(judged, kept):
             break
+    fit = plain_candidate(sample, units, optimum)
     if kept.all():
-        return plain_candidate(sample, units, optimum)
-    return Candidate(
-        sample=sample,
-        units=units,
-        optimum=optimum,
-        kept=kept,
-        log_likelihood=log_likelihood,
-        total=data.table.total,
-        inflation=data.table.inflation,
-        background=background,
-    )
+        return fit
+    whole = replace(fit, total=data.table.total, inflation=data.table.inflation)
+    return replace(whole, kept=kept, background=background, log_likelihood=log_likelihood)

@@ -129,20 +129,8 @@ class Units:
 def make_sample(table: Table, intercept: bool, shared: bool) -> tuple[Sample, Units]:
     """From distinct rows in order of group."""
     given, response = table.features, table.response
+    features, matrix, kept = _whiten(given, intercept)
     n, p = given.shape
-    means = given.mean(axis=0) if intercept else np.zeros(p)
-    centred = np.subtract(given, means, order="F")
-    kept, triangle = _independent_columns(centred, np.sqrt(np.einsum("ij,ij->j", given, given)))
-    if not len(kept) and not intercept:
-        raise InputError("every feature is zero and there is no intercept, so there is nothing to fit")
-    matrix = np.zeros((p + 1, 1 + len(kept)))
-    matrix[1 + kept, 1:] = np.linalg.inv(triangle) * math.sqrt(n)
-    matrix[0] = np.eye(1 + len(kept))[0] - means @ matrix[1:]
-    features = np.ones((1 + len(kept), n))
-    np.matmul(matrix[1:, 1:].T, centred.T, out=features[1:])
-    if not intercept:
-        matrix, features = matrix[:, 1:], features[1:]
-
     base = features @ response / n
     base += features @ (response - base @ features) / n
     left = response - base @ features
@@ -165,16 +153,28 @@ def make_sample(table: Table, intercept: bool, shared: bool) -> tuple[Sample, Un
     return sample, Units(matrix * scale, base / scale, scale, np.bincount(kept, minlength=p) == 0)
 
 
+def _whiten(given: Floats, intercept: bool) -> tuple[Floats, Floats, Ints]:
+    """The features of a `Sample`, the matrix of its `Units` before scaling, and the columns used."""
+    n, p = given.shape
+    means = given.mean(axis=0) if intercept else np.zeros(p)
+    centred = np.subtract(given, means, order="F")
+    kept, triangle = _independent_columns(centred, np.sqrt(np.einsum("ij,ij->j", given, given)))
+    if not len(kept) and not intercept:
+        raise InputError("every feature is zero and there is no intercept, so there is nothing to fit")
+    matrix = np.zeros((p + 1, 1 + len(kept)))
+    matrix[1 + kept, 1:] = np.linalg.inv(triangle) * math.sqrt(n)
+    matrix[0] = np.eye(1 + len(kept))[0] - means @ matrix[1:]
+    features = np.ones((1 + len(kept), n))
+    np.matmul(matrix[1:, 1:].T, centred.T, out=features[1:])
+    return features[not intercept :], matrix[:, not intercept :], kept
+
+
 def _independent_columns(centred: Floats, lengths: Floats) -> tuple[Ints, Floats]:
     """The columns that add to those before them, and the triangle of their QR factorisation."""
-    triangle = _triangle(centred)
+    triangle = np.asarray(np.linalg.qr(centred, mode="r"))
     tolerances = _COLLINEAR * np.linalg.norm(triangle, axis=0) + ROUNDING * lengths
     kept = np.arange(centred.shape[1])
     while len(weak := np.flatnonzero(np.abs(np.diag(triangle)) <= tolerances[kept[: len(triangle)]])):
         kept = np.delete(kept, weak[0])
-        triangle = _triangle(np.delete(triangle, weak[0], axis=1))
+        triangle = np.asarray(np.linalg.qr(np.delete(triangle, weak[0], axis=1), mode="r"))
     return kept[: len(triangle)], triangle[:, : len(triangle)]
-
-
-def _triangle(matrix: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(matrix, mode="r"))

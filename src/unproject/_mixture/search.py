@@ -11,6 +11,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import compress
+from operator import attrgetter
 
 import numpy as np
 
@@ -75,13 +77,8 @@ def best_mixture(
     found: list[Optimum] = []
     for growth in _SUBSAMPLE_GROWTH:
         part = sample.subsample(growth * subsample_rows(sample, k), context.rng)
-        finished = (
-            finish(sample, each.mixture, context, roughly=roughly)
-            for each in _leaders(part, k, seeds, hint, context)
-        )
-        found = sorted(
-            [*found, *(each for each in finished if each.score > -math.inf)], key=_score, reverse=True
-        )
+        leaders = _contenders(_leaders(part, k, seeds, hint, context))
+        found = _ranked(found + [finish(sample, each.mixture, context, roughly=roughly) for each in leaders])
         # A larger subsample is for a rare component, whose rows the best mixture or the smaller one misses.
         known = found[0].mixture if found else hint
         if part is sample or (known is not None and not _misses_rows(sample, known)):
@@ -96,12 +93,13 @@ def subsample_rows(sample: Sample, k: int) -> int:
     return max(_SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT * k * sample.q)
 
 
-def _score(optimum: Optimum) -> float:
-    return optimum.score
+def _ranked(optima: list[Optimum]) -> list[Optimum]:
+    """The best first, and none with a collapsed component."""
+    return sorted((each for each in optima if each.score > -math.inf), key=attrgetter("score"), reverse=True)
 
 
 def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Floats | None, context: Context) -> list[Optimum]:
-    """The best few distinct optima of all the rounds."""
+    """The optima of all the rounds, best first."""
     work = sample.n * k * (1 + (sample.q / _COSTLY_FEATURES) ** 2)
     count = int(np.clip(_ROUND_WORK / work, _LEAST_STARTS, _MOST_STARTS))
     opening = np.concatenate([seeds, starts.fresh_starts(sample, k, _OPENING_STARTS, context.rng)])
@@ -120,18 +118,21 @@ def _leaders(sample: Sample, k: int, seeds: Floats, fewer: Floats | None, contex
             batch = starts.fresh_starts(sample, k, count, context.rng)
         finalists = _race(sample, batch, context)
         fresh_scores += [] if varied else [finalist.score for finalist in finalists]
-        found = sorted(found + finalists, key=_score, reverse=True)
+        found = _ranked(found + finalists)
         if found and em.finish_exactly(sample, found[0].mixture) is not None:
             return found[:1]
         stale = 0 if found and found[0].score > top + _PROGRESS else stale + 1
         agreed = sum(score > found[0].score - _SAME for score in fresh_scores) >= 2
         if stale >= _PATIENCE or ((varied or k == 1) and stale and agreed):
             break
+    return found
+
+
+def _contenders(found: list[Optimum]) -> list[Optimum]:
+    """Of optima in falling order, the few distinct ones that could be best on more rows."""
     scores = np.array([optimum.score for optimum in found])
-    distinct = (np.diff(scores, prepend=math.inf) < -_SAME) & (
-        scores > scores.max(initial=-math.inf) - _CONTENDER
-    )
-    return [found[place] for place in np.flatnonzero(distinct)[:3]]
+    close = scores > scores.max(initial=-math.inf) - _CONTENDER
+    return list(compress(found, close & (np.diff(scores, prepend=math.inf) < -_SAME)))[:3]
 
 
 def _race(sample: Sample, batch: Floats, context: Context) -> list[Optimum]:
@@ -141,7 +142,7 @@ def _race(sample: Sample, batch: Floats, context: Context) -> list[Optimum]:
         scores = em.score(sample, batch)
         best = np.argsort(-scores, kind="stable")[: max(len(batch) // 2, _FINALISTS)]
         if final or converged[best].all():
-            return [Optimum(batch[i], float(scores[i])) for i in best[:_FINALISTS] if scores[i] > -math.inf]
+            return _ranked([Optimum(batch[i], float(scores[i])) for i in best[:_FINALISTS]])
         batch = batch[best]
 
 
@@ -156,9 +157,8 @@ def finish(sample: Sample, mixture: Floats, context: Context, *, roughly: bool =
     if exact is not None and _has_needless_line(sample, exact):
         return Optimum(exact, -math.inf)
     mixture = batch[0] if exact is None else exact
-    return Optimum(
-        mixture, float(em.score(sample, mixture[None])[0]), bool(converged[0]), exact is not None, roughly
-    )
+    score = float(em.score(sample, mixture[None])[0])
+    return Optimum(mixture, score, bool(converged[0]), exact is not None, roughly)
 
 
 def _is_clear(sample: Sample, mixture: Floats) -> bool:

@@ -55,9 +55,8 @@ def _information(sample: Sample, mixture: Floats, residuals: Floats, found: Post
     repeats = sampling.counted(np.ones(sample.n)) if sampling.sizes is None else np.ones(len(sampling.sizes))
     blocks = np.zeros((k, width, width))
     blocks[:, :LEVEL, :LEVEL] = em.grams(sample, shares) * inverse[:, :, None] ** 2
-    blocks[:, :LEVEL, LEVEL] = blocks[:, LEVEL, :LEVEL] = (
-        2 * inverse * ((shares * scaled) @ sample.features.T)
-    )
+    pulls = inverse * ((shares * scaled) @ sample.features.T)
+    blocks[:, :LEVEL, LEVEL] = blocks[:, LEVEL, :LEVEL] = 2 * pulls
     blocks[:, LEVEL, LEVEL] = 2 * np.vecdot(shares, scaled**2)
     blocks[:, WEIGHT, WEIGHT] = found.draws @ repeats
     cross = np.zeros((k * width, k * width))

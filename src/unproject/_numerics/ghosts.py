@@ -64,20 +64,17 @@ def log_chance_of_fit(scene: Scene, noise: float, count: int) -> float:
         return math.inf if fit.rank < d else 0.0
     covariances = slopes @ slopes.transpose(0, 2, 1) + noise**2 * np.eye(r)
     basis, precision = fit.basis.reshape(n, r, d), np.zeros((d, d))
-    if (
-        scene.period is not None
-        and (folds := (scene.period[:count] ** 2 < 12 * (slopes**2).sum(axis=2))).any()
-    ):
+    period = np.full((n, r), np.inf) if scene.period is None else scene.period[:count]
+    if (folds := period**2 < 12 * (slopes**2).sum(axis=2)).any():
         # Folded values are uniform over their period wherever the ghost is, so only the bounds confine it.
-        flat = np.where(folds, scene.period[:count], 0.0)[:, :, None] ** 2 / (2 * math.pi) * np.eye(r)
+        flat = np.where(folds, period, 0.0)[:, :, None] ** 2 / (2 * math.pi) * np.eye(r)
         covariances = np.where(folds[:, :, None] | folds[:, None], flat, covariances)
         basis, to_points = basis * ~folds[:, :, None], fit.inverse / sizes[:, None]
         precision = to_points.T @ to_points * (math.pi / 6)
     precision = precision + np.einsum("nra,nrb->ab", basis, np.linalg.solve(covariances, basis))
     logdet = np.linalg.slogdet(covariances)[1].sum() + np.linalg.slogdet(precision)[1]
-    ball = fit.spare * (math.log(chdtri(fit.spare, _LOST) / 2) / 2 + math.log(noise)) - math.lgamma(
-        fit.spare / 2 + 1
-    )
+    half = fit.spare / 2
+    ball = half * (math.log(chdtri(fit.spare, _LOST) / 2) + 2 * math.log(noise)) - math.lgamma(half + 1)
     return float(min(ball - logdet / 2, 0))
 
 

@@ -23,8 +23,9 @@ _LANES = 128
 """Guesses tested together, which lets the test vectorise."""
 _GRAIN = 16
 """Steps in the median cost. Only the ratios of costs matter, so overconfident ones do no harm."""
-_DEAREST = 20 * _GRAIN
 _DEEPEST = 20
+"""The most corrections in a set. No budget reaches sets of so many at the median cost."""
+_DEAREST = _DEEPEST * _GRAIN
 _BATCHES = 3000
 """Between pauses."""
 _WIDENING = 30
@@ -43,12 +44,10 @@ def guesses(
     if not len(costs):
         return
     tail = np.s_[-min(_TAIL, len(triangle)) :]
-    basis, ends = np.zeros((_TAIL, _TAIL), np.float32), np.zeros((len(targets), _TAIL), np.float32)
-    basis[:] = np.eye(_TAIL)
+    basis, ends = np.eye(_TAIL, dtype=np.float32), np.zeros((len(targets), _TAIL), np.float32)
     basis[tail, tail], ends[:, tail] = triangle[tail, tail], targets[:, tail]
-    steps = np.append(
-        0, np.clip(np.rint(costs * _GRAIN / (np.median(costs) + 1e-9)), 1, _DEAREST + 1)
-    ).astype(np.int64)
+    steps = np.zeros(len(costs) + 1, np.int64)
+    steps[1:] = np.clip(np.rint(costs * _GRAIN / (np.median(costs) + 1e-9)), 1, _DEAREST + 1)
     within = _count_within(steps[1:])
     limits = np.searchsorted(within, most / _WIDENING ** np.arange(3.0), side="right") - 1
     for limit in np.unique(limits).tolist():

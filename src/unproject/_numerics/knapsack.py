@@ -5,15 +5,13 @@ bits are fed in gradually, so the basis stays small enough to steer in floats. E
 what it leaves of the equations at the current weight; the leading bits have cancelled, so that is small too,
 and feeding it takes only the next digits of the equations. No long integer enters a reduction.
 
-A large basis is reduced in windows that shift from pass to pass, as in BLASter (Ducas, Pulles and Stevens).
-Its entries grow by a bit for every 16 vectors, so they are kept in as many limbs as they need.
+The entries of a reduced basis grow by a bit for every 16 vectors, so they get as many limbs as they need.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Generator, Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,18 +20,17 @@ from scipy.sparse import csr_array
 from unproject._model.types import Floats, Ints, Objects
 from unproject._numerics.limbs import bit_length, carry, combine, halved, to_floats, widened
 from unproject._numerics.orthogonal import coordinates, precise_coordinates, seysen
-from unproject._numerics.reduction import bkz, lll, nearest_plane
+from unproject._numerics.reduction import nearest_plane
+from unproject._numerics.windows import WINDOW, aligned, reduce_whole, reduce_windows
 
 BLOCK_SIZES = (10, 16, 20, 24, 28, 31, 34, 37, 40, 43, 46)
 _GUARD = 4
 """Bits kept below a unit of length, so that truncating the equations adds nothing to a vector's length."""
-WINDOW = 160
-"""Vectors whose triangle stays accurate in float64 while they are reduced."""
 _LOOSE, _FIRM, _TIGHT = 0.6, 0.95, 0.99
 """Lovász's constant: for early rounds; for later ones, and all at a large rank, where a steep basis costs
 accuracy; and for the last bits, which nothing can make up for."""
-_RANK_A_LIMB = 400
-"""So many vectors lengthen the entries by a limb, and add a step to the refining of a factorisation."""
+_RANK_A_LIMB = 430
+"""Past this rank, each so many vectors add a limb, and a step to the refining of a factorisation."""
 _FLUX = 12
 """Bits of volume that one pass carries across the edge of a window without steepening the basis much."""
 _LONGEST = 46
@@ -42,9 +39,12 @@ _MOST_PASSES = 100
 _MOST_TOURS = 8
 _FLATTER = 2e-4
 """A tour that lowers the potential by less than this times the squared rank is the last of its size."""
-_MOST_SWAPS = 1_000_000
-_MOST_NODES = 3_000_000
-_NODE_SECONDS = 1.4e-8
+_OVERFLOW = 61
+"""Bits in an entry beyond which it has wrapped, or soon will."""
+_EXCESS = 0.7
+"""Bits by which a Gram-Schmidt length must exceed what a short vector has along its axis, as measured."""
+_CHECK_BITS = 12
+"""Further bits that a solution must satisfy. One chance vector in some thousands does."""
 
 
 def slope(block: int) -> float:
@@ -62,7 +62,9 @@ def bits_needed(rank: int, log_volume: float, length: float, block: int = 2) -> 
     `log_volume` is the log2 of the lattice's determinant before any equation.
     """
     chance = math.log2(2 * math.pi * math.e) / 2
-    return rank * (math.log2(length / math.sqrt(rank)) + max(0.7 + slope(block) * rank, chance)) - log_volume
+    return (
+        rank * (math.log2(length / math.sqrt(rank)) + max(_EXCESS + slope(block) * rank, chance)) - log_volume
+    )
 
 
 def feeding_seconds(rank: int, bits: float) -> float:
@@ -73,8 +75,8 @@ def feeding_seconds(rank: int, bits: float) -> float:
 
 
 def _pass_seconds(rank: int) -> float:
-    limbs = rank // _RANK_A_LIMB
-    return 3e-5 + (7e-8 * rank**2 if rank > WINDOW else 2e-10 * rank**3) + limbs * 7e-11 * rank**3
+    limbs = max(rank / _RANK_A_LIMB - 1, 0)
+    return 3e-5 + (7e-8 * rank**2 if rank > WINDOW else 2e-10 * rank**3) + limbs * 1.5e-10 * rank**3
 
 
 def lattice_memory(rank: int, dimension: int) -> float:
@@ -112,13 +114,13 @@ class Knapsack:
         self.shift: int = max(equations.max(), -equations.min()).bit_length()
         """A residual of 2**shift now counts as one unit of length."""
         self._digits = self._digits_at(self.shift)
-        self._rows = _aligned(
+        self._rows = aligned(
             np.hstack([self._digits.astype(np.int64), np.eye(len(equations), self.rank, dtype=np.int64)])
         )[:, None]
         """A row a vector, in limbs: its m residuals, its coefficients on the generators, and padding."""
         self._coefficients = np.s_[..., self.m : self.m + self.rank]
         self._step = _FLUX if self._windowed else 33 if self.rank <= 100 else 20 if self.rank <= 130 else 16
-        self._passes, self._early = 0, True
+        self._shifted, self._early = True, True
         self.profile: Floats = np.log2(np.diag(shape)) - _GUARD
         """The log2 of the Gram-Schmidt lengths."""
 
@@ -162,7 +164,7 @@ class Knapsack:
         """Basis vectors, shortest first, that also satisfy the equations' next bits down to the floor."""
         if self._early and not self._exhausted():
             return self.generators[:0]
-        step = min(self.shift - floor, 12, max(self._headroom(), 0))
+        step = min(self.shift - floor, _CHECK_BITS, max(self._headroom(), 0))
         residuals = np.ldexp(to_floats(self._fed(step)[0][: self.rank]), -_GUARD)
         misses = np.einsum("ij,ij->i", residuals, residuals)
         near = np.flatnonzero(misses < (8 * self.length) ** 2)
@@ -175,10 +177,8 @@ class Knapsack:
         """Basis vectors, shortest first, as short as sums of a few of those sought, whatever bits follow."""
         if self._early and not self._exhausted():
             return self.generators[:0]
-        squares = np.square(to_floats(self._vectors(self._basis)) * 2.0**-_GUARD).sum(axis=1)
-        near = np.argsort(squares, kind="stable")[
-            : min(np.count_nonzero(squares < (2 * self.length) ** 2), most)
-        ]
+        lengths = np.linalg.norm(to_floats(self._vectors(self._basis)), axis=1) * 2.0**-_GUARD
+        near = np.argsort(lengths, kind="stable")[: min(np.count_nonzero(lengths < 2 * self.length), most)]
         return np.asarray(to_floats(self._basis[self._coefficients][near]) @ self.generators)
 
     def nearest(self, centre: Floats) -> tuple[Floats, Floats, Ints]:
@@ -195,7 +195,7 @@ class Knapsack:
 
     def _exhausted(self) -> bool:
         """Whether the basis ends in vectors so long that every short one has appeared before them."""
-        long = self.profile > math.log2(self.length) + 0.7
+        long = self.profile > math.log2(self.length) + _EXCESS
         # The short ones must stand well clear, or they are only the dips of an unfinished reduction.
         first = int(long.argmax())
         return bool(long[first:].all() and (first == 0 or self.profile[first] > self.profile[first - 1] + 2))
@@ -208,18 +208,15 @@ class Knapsack:
     def _fed(self, step: int) -> tuple[Ints, Objects]:
         """The residuals and the digits after `step` more bits, or fewer if it is negative."""
         digits, up, down = self._digits_at(self.shift - step), max(step, 0), max(-step, 0)
-        new = ((digits << down) - (self._digits << up) if down else digits - (self._digits << up)).astype(
-            np.int64
-        )
-        residuals = (self._rows[..., : self.m] << up) + _times(
-            self._rows[self._coefficients], new[: self.rank]
-        )
+        new = ((digits << down if down else digits) - (self._digits << up)).astype(np.int64)
+        residuals = self._rows[..., : self.m] << up
+        residuals += _times(self._rows[self._coefficients], new[: self.rank])
         residuals[self.rank :, 0] += new[self.rank :]
         return halved(residuals, down), digits
 
     def _headroom(self) -> int:
         """The bits that can be fed before a residual could overflow int64."""
-        return 61 - bit_length(self._rows) - self.rank.bit_length() // 3
+        return _OVERFLOW - bit_length(self._rows) - self.rank.bit_length() // 3
 
     def _potential(self) -> float:
         return float(self.profile @ np.arange(self.rank, 0, -1))
@@ -247,7 +244,7 @@ class Knapsack:
         for done in range(1, _MOST_PASSES):
             swaps = yield from self._pass(delta)
             # An inaccurate triangle only steers badly, and the next is fresh. An overflow cannot be mended.
-            if bit_length(self._basis) > 61 or not np.isfinite(self.profile).all():
+            if bit_length(self._basis) > _OVERFLOW or not np.isfinite(self.profile).all():
                 self._rows[:], self.profile, self._digits = saved
                 self.shift, self._step = self.shift + step, self._step * 2 // 3
                 return self._step > 1
@@ -266,83 +263,27 @@ class Knapsack:
         """Factorise afresh, and reduce each window by LLL or by a tour of BKZ. Returns LLL's swaps."""
         triangle = self._coordinates(self._vectors(self._basis))
         if self._windowed:
-            swaps, seconds = yield from self._reduce_windows(triangle, delta, block)
-        else:
-            triangle = _aligned(triangle)
-            swaps, seconds = yield from _reduce(triangle, self._basis[:, 0], delta, block, self.rank)
-        self.profile = np.log2(np.abs(np.diag(triangle)) + 1e-300)
-        yield seconds + _pass_seconds(self.rank)
-        return int(swaps)
-
-    def _reduce_windows(self, triangle: Floats, delta: float, block: int) -> Generator[float, None, Any]:
-        """As `_reduce`, for a basis too large for one window."""
-        swaps, seconds, before = 0, 0.0, self._entry_bits()
-        for low, high in self._windows():
-            part = np.s_[low:high]
-            window, local = _aligned(triangle[part, part]), _aligned(np.eye(high - low, dtype=np.int64))
-            # A block cut short by the window's edge would leave a dent in the profile.
-            stop = high - low - (block if high < self.rank else 0)
-            more, work = yield from _reduce(window, local, delta, block, stop)
-            swaps, seconds, change = swaps + more, seconds + work, local[:, : high - low].copy()
-            if more or block > 2:
-                self._basis[part] = combine(change, self._basis[part])
-                _follow(triangle, part, change.astype(np.float64), window[:, : high - low])
-        with np.errstate(all="ignore"):  # A lost triangle is noticed by its profile.
-            self._basis[:] = combine(seysen(triangle).astype(np.int64), self._basis)
+            before, self._shifted = self._entry_bits(), not self._shifted
+            swaps, seconds = yield from reduce_windows(triangle, self._basis, delta, block, self._shifted)
+            self._condition(triangle)
             # Large multiples may outrun float64 and leave long entries, which the next pass would square.
             if self._basis.shape[1] > 1 and self._entry_bits() > before + _GUARD:
-                triangle[:] = self._coordinates(self._vectors(self._basis))
-                self._basis[:] = combine(seysen(triangle).astype(np.int64), self._basis)
-        return swaps, seconds
+                self._condition(triangle := self._coordinates(self._vectors(self._basis)))
+        else:
+            triangle = aligned(triangle)
+            swaps, seconds = yield from reduce_whole(triangle, self._basis[:, 0], delta, block, self.rank)
+        self.profile = np.log2(np.abs(np.diag(triangle)) + 1e-300)
+        yield seconds + _pass_seconds(self.rank)
+        return swaps
+
+    def _condition(self, triangle: Floats) -> None:
+        with np.errstate(all="ignore"):  # A lost triangle is noticed by its profile.
+            self._basis[:] = combine(seysen(triangle).astype(np.int64), self._basis)
 
     def _entry_bits(self) -> int:
         return bit_length(self._basis[self._coefficients][:, -1])
-
-    def _windows(self) -> list[tuple[int, int]]:
-        """Disjoint windows, shifted by half their width on every other pass."""
-        self._passes += 1
-        edges = np.linspace(0, self.rank, math.ceil(2 * self.rank / WINDOW) + 1).astype(int).tolist()
-        return list(pairwise(sorted({0, *edges[1 - self._passes % 2 :: 2], self.rank})))
-
-
-def _reduce(triangle: Floats, rows: Ints, delta: float, block: int, stop: int) -> Generator[float, None, Any]:
-    """Reduce a window and its `rows` in place, with BKZ blocks that start before `stop`.
-
-    Returns LLL's swaps, and the seconds not yet yielded.
-    """
-    size = len(triangle)
-    slots, place = np.arange(size), 0
-    swaps = lll(triangle, rows, slots, 0, size, delta, _MOST_SWAPS)
-    while block > 2 and place < min(stop, size - 1):
-        nodes, place = bkz(triangle, rows, slots, place, min(stop, size - 1), block, _MOST_NODES)
-        yield nodes * _NODE_SECONDS
-    if block > 2:
-        lll(triangle, rows, slots, 0, size, delta, _MOST_SWAPS)
-    rows[:] = rows[slots]
-    return swaps, swaps * (5e-8 + 1.2e-9 * size)
-
-
-def _follow(triangle: Floats, part: slice, change: Floats, window: Floats) -> None:
-    """Bring the rest of the triangle in line with a window that `change` has turned into `window`."""
-    if part.stop < len(triangle):
-        rotation, turned = np.linalg.qr((change @ triangle[part, part]).T)
-        triangle[part.stop :, part] = triangle[part.stop :, part] @ (
-            rotation * np.sign(np.diag(turned) * np.diag(window))
-        )
-    triangle[part, : part.start] = change @ triangle[part, : part.start]
-    triangle[part, part] = window
 
 
 def _times(wide: Ints, matrix: Any) -> Any:
     """Each limb times a matrix, which may be sparse."""
     return (wide.reshape(-1, wide.shape[2]) @ matrix).reshape(*wide.shape[:2], -1)
-
-
-def _aligned(matrix: Any) -> Any:
-    """A copy whose rows are padded with zeros to start on cache lines, which speeds up the kernels."""
-    rows, width = len(matrix), -(-matrix.shape[1] // 8) * 8
-    memory = np.zeros(rows * width + 8, matrix.dtype)
-    start = -memory.ctypes.data % 64 // 8
-    padded = memory[start : start + rows * width].reshape(rows, width)
-    padded[:, : matrix.shape[1]] = matrix
-    return padded

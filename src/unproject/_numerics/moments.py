@@ -112,11 +112,6 @@ def _power_steps(tensor: Floats, vectors: Floats) -> tuple[Floats, Floats]:
     return vectors, np.einsum("al,al->l", vectors, apply(vectors))
 
 
-def independent_points(whitening: Whitening, third: Floats, context: Context) -> Floats:
-    """The m linearly independent points, shape (d, m), with these moments."""
-    return whitening.back @ tensor_power(third, context)[1]
-
-
 def centred_points(whitening: Whitening, third: Floats, context: Context, *, mixture: bool = False) -> Floats:
     """The m + 1 points, shape (d, m + 1), with these moments and a mean of zero.
 

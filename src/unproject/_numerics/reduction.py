@@ -23,6 +23,8 @@ _LAZY = 300.0
 neighbour matters for a swap, and the full reduction after every swap would double the time."""
 _LOST = 4e18
 """A multiplier this large, or NaN, means that the triangle has lost all accuracy."""
+_HALF = 0.51
+"""With room for rounding, so that a tie is not reduced back and forth."""
 _GAIN = 0.99
 """BKZ replaces a vector only by one whose squared length is below this share of its own."""
 
@@ -55,10 +57,9 @@ def _swap(triangle: Floats, slots: Ints, row: int) -> None:
 @summing_kernel
 def _size_reduce(triangle: Floats, basis: Ints, slots: Ints, row: int) -> None:
     for other in range(row - 1, -1, -1):
-        if abs(triangle[row, other]) > 0.51 * abs(triangle[other, other]):
-            _subtract(
-                triangle, basis, slots, row, other, np.rint(triangle[row, other] / triangle[other, other])
-            )
+        if abs(triangle[row, other]) > _HALF * abs(triangle[other, other]):
+            times = np.rint(triangle[row, other] / triangle[other, other])
+            _subtract(triangle, basis, slots, row, other, times)
 
 
 @summing_kernel
@@ -124,15 +125,8 @@ def bkz(
 def _enumerate(triangle: Floats, place: int, size: int, shortest: Floats, most: int) -> tuple[int, bool]:
     """Schnorr-Euchner search, with linear pruning, for a vector shorter than the block's first."""
     ratios, sums = np.empty((size, size)), np.zeros((size, size + 1))
-    state, stale = np.zeros((6, size + 1)), np.empty(size + 1, np.int64)
-    squares, bounds, partial, choice, centre, stride = (
-        state[0],
-        state[1],
-        state[2],
-        state[3],
-        state[4],
-        state[5],
-    )
+    squares, bounds, partial, choice, centre, stride = np.zeros((6, size + 1))
+    stale = np.empty(size + 1, np.int64)
     for j in range(size):
         squares[j], stale[j + 1] = triangle[place + j, place + j] ** 2, j
         bounds[j] = min(1.0, (size - j + 1 + 0.12 * size) / size) if size > 12 else 1.0
@@ -147,10 +141,8 @@ def _enumerate(triangle: Floats, place: int, size: int, shortest: Floats, most: 
                 partial[level] = length
                 for i in range(stale[level], level - 1, -1):
                     sums[level - 1, i] = sums[level - 1, i + 1] - choice[i] * ratios[level - 1, i]
-                stale[level - 1], stale[level] = (
-                    max(stale[level - 1] if level > 1 else 0, stale[level]),
-                    level,
-                )
+                stale[level - 1] = max(stale[level - 1] if level > 1 else 0, stale[level])
+                stale[level] = level
                 level -= 1
                 centre[level] = sums[level, level + 1]
                 choice[level] = np.rint(centre[level])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -75,7 +76,4 @@ def least(enough: Callable[[int], bool], low: int, most: int) -> int | None:
         if high > most:
             return None
         low, step = high + 1, 2 * step
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if enough(middle) else (middle + 1, high)
-    return high
+    return low + bisect_left(range(low, high), True, key=enough)

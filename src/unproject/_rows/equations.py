@@ -56,9 +56,8 @@ class Equations:
 
         # The start is already good to about 45 bits.
         correction = refine(matrix, matrix * start, below, solve, self.bits + _GUARD_BITS - 45, deadline)
-        return from_flint(
-            start * (1 << correction.shift) - correction.numerators
-        ), exponent + correction.shift
+        null = start * (1 << correction.shift) - correction.numerators
+        return from_flint(null), exponent + correction.shift
 
     def noise_levels(self) -> list[float]:
         """The log2 of the noise in the terms: one level or, if the values may be exact, a second below it."""

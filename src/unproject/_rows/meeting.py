@@ -22,20 +22,20 @@ from unproject._rows.frame import Frame
 
 GATE = 6.0
 """Standard deviations of the propagated noise within which a value counts as a match."""
-MATCH_WORK = 1
-"""The work to screen a match, in probes."""
 ENTRY_WORK = 3
-"""The work to put a sum in the table, in probes."""
+"""The work to put a sum in the table, in probes. Screening a match takes one."""
 _SLAB = 30_000
 """Sums in a table that stays in a core's cache."""
 _CHUNK = 3_000_000
 """Work between pauses."""
 _CHECK_ROWS = 24
+"""Rows that a point is checked against. So many leave no chance match."""
 _SCREENS = 6
 """Rows that are checked roughly, in the kernel, before all are checked exactly."""
 _CELLS = 32
 """Of a screen, for each value in its row."""
 _BATCH = 4096
+"""Matches between pauses."""
 
 
 class _Group(NamedTuple):
@@ -45,6 +45,9 @@ class _Group(NamedTuple):
     parts: Floats
     """Shape (ways, screens): its part of the cell in which a point falls in each screened row."""
     codes: Ints
+
+
+_Groups = tuple[_Group, _Group, _Group, _Group]
 
 
 class _Table(NamedTuple):
@@ -78,13 +81,7 @@ def consistent_points(
     basis, values = frame.fit.basis, frame.values if values is None else values
     rows = independent_rows(basis)
     inverse = np.linalg.inv(basis[rows])
-    others = np.setdiff1d(frame.distinct, rows)[: 20 * _CHECK_ROWS]
-    coefficients = basis[others] @ inverse
-    gates = GATE * noise * np.sqrt(1 + (coefficients**2).sum(axis=1))
-    # The equation should involve as many rows as it can; then come the sharpest checks.
-    ranking = np.lexsort((gates, -(np.abs(coefficients) > 1e-9).sum(axis=1)))[: _CHECK_ROWS + 1]
-    others, coefficients, gates = others[ranking], coefficients[ranking], gates[ranking]
-
+    others, coefficients, gates = _checks(frame, rows, inverse, noise)
     lists = [_without_ties(values[i], noise) for i in (*rows, others[0])]
     screened = np.s_[1 : _SCREENS + 1]
     screens, origins, widths = _screens(values[others[screened]], gates[screened])
@@ -96,22 +93,28 @@ def consistent_points(
     groups[0].parts[:] -= origins / widths
 
     for work, places in _matches(groups, screens, float(gates[0])):
-        chosen = np.empty((len(lists), len(places)))
-        for (a, b), group, place in zip(pairwise(edges), groups, places.T, strict=True):
-            code = group.codes[place]
-            for term in range(a, b):
-                code, pick = np.divmod(code, len(lists[term]))
-                chosen[term] = lists[term][pick]
-        chosen = chosen[:-1]
-        for row, weight, gate in (
-            zip(others[1:], coefficients[1:], gates[1:], strict=True) if len(places) else ()
-        ):
-            predicted = weight @ chosen
-            near = np.searchsorted(values[row], predicted - gate) < np.searchsorted(
-                values[row], predicted + gate
-            )
-            chosen = chosen[:, near]
+        codes = (group.codes[place] for group, place in zip(groups, places.T, strict=True))
+        picks = [
+            pick
+            for code, (a, b) in zip(codes, pairwise(edges), strict=True)
+            if a < b
+            for pick in np.unravel_index(code, [len(row) for row in lists[a:b]], order="F")
+        ]
+        chosen = np.array([row[pick] for row, pick in zip(lists[:-1], picks, strict=False)])
+        for check in range(1, len(others) if len(places) else 0):
+            predicted, gate, row = coefficients[check] @ chosen, gates[check], values[others[check]]
+            chosen = chosen[:, row.searchsorted(predicted - gate) < row.searchsorted(predicted + gate)]
         yield work + 10 * len(places), frame.fit.inverse @ (inverse @ chosen)
+
+
+def _checks(frame: Frame, rows: Ints, inverse: Floats, noise: float) -> tuple[Ints, Floats, Floats]:
+    """Other rows, as combinations of `rows`, and their gates. The first is the equation."""
+    others = np.setdiff1d(frame.distinct, rows)[: 20 * _CHECK_ROWS]
+    coefficients = frame.fit.basis[others] @ inverse
+    gates = GATE * noise * np.sqrt(1 + (coefficients**2).sum(axis=1))
+    # The equation should involve as many rows as it can; then come the sharpest checks.
+    best = np.lexsort((gates, -(np.abs(coefficients) > 1e-9).sum(axis=1)))[: _CHECK_ROWS + 1]
+    return others[best], coefficients[best], gates[best]
 
 
 def _without_ties(values: Floats, noise: float) -> Floats:
@@ -203,13 +206,7 @@ def _scale(table: _Table) -> float:
 
 @bare_kernel
 def _stream(
-    table: _Table,
-    groups: tuple[_Group, _Group, _Group, _Group],
-    screens: Bools,
-    gate: float,
-    window: Ints,
-    cursor: Ints,
-    found: Ints,
+    table: _Table, groups: _Groups, screens: Bools, gate: float, window: Ints, cursor: Ints, found: Ints
 ) -> tuple[int, int]:
     """Carry on from `cursor`: places in the last two groups and the table. Returns the work and the finds."""
     third, fourth, scale = groups[2].sums, groups[3].sums, _scale(table)
@@ -227,7 +224,7 @@ def _stream(
                 if _passes(groups, screens, a, b, i, j):
                     found[count, 0], found[count, 1], found[count, 2], found[count, 3] = a, b, i, j
                     count += 1
-                work, at = work + MATCH_WORK, at + 1
+                work, at = work + 1, at + 1
             work += 1
         cursor[0], cursor[1] = i + 1, 0
     return work, count
@@ -247,16 +244,10 @@ def _first_above(table: _Table, floor: float, scale: float) -> int:
 
 
 @bare_step
-def _passes(
-    groups: tuple[_Group, _Group, _Group, _Group], screens: Bools, a: int, b: int, c: int, d: int
-) -> bool:
+def _passes(groups: _Groups, screens: Bools, a: int, b: int, c: int, d: int) -> bool:
+    first, second, third, fourth = groups[0].parts, groups[1].parts, groups[2].parts, groups[3].parts
     for row in range(len(screens)):
-        cell = (
-            groups[0].parts[a, row]
-            + groups[1].parts[b, row]
-            + groups[2].parts[c, row]
-            + groups[3].parts[d, row]
-        )
+        cell = first[a, row] + second[b, row] + third[c, row] + fourth[d, row]
         if not screens[row, int(min(max(cell, 0.0), screens.shape[1] - 1))]:
             return False
     return True

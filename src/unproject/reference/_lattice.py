@@ -32,7 +32,7 @@ _LADDER = 0.85
 
 
 @dataclass(frozen=True, eq=False)
-class Knapsack:
+class SubsetSum:
     """The first d + 1 measurements as integers, and the subset sum that they define."""
 
     directions: Objects
@@ -74,7 +74,7 @@ class Knapsack:
         return Fraction(self.direction_scale, self.value_scale * norm)
 
 
-def make_knapsack(directions: Numbers, values: Objects, value_scale: int) -> Knapsack:
+def make_subset_sum(directions: Numbers, values: Objects, value_scale: int) -> SubsetSum:
     """Steps 1 to 5. `values` holds the first d + 1 measurements as integers over `value_scale`."""
     matrix, direction_scale = directions.scaled
     try:
@@ -83,7 +83,7 @@ def make_knapsack(directions: Numbers, values: Objects, value_scale: int) -> Kna
         raise RecoveryError("the first d directions are linearly dependent") from None
     factors, below = _numerators(combination)
     weights, targets = factors * values[:-1], below * values[-1]
-    return Knapsack(matrix, direction_scale, values, value_scale, weights, targets, below * value_scale)
+    return SubsetSum(matrix, direction_scale, values, value_scale, weights, targets, below * value_scale)
 
 
 def _numerators(matrix: Any) -> tuple[Objects, int]:
@@ -140,8 +140,8 @@ def lattice_bases(directions: Any, values: Any, beta: Any) -> list[list[list[int
     (2, 7, 8)
     """
     matrix, numbers = _read(directions, values)
-    knapsack, scale = make_knapsack(matrix, *numbers.scaled), as_positive(beta, "beta")
-    return [knapsack.basis(t, scale) for t in range(len(knapsack.targets))]
+    problem, scale = make_subset_sum(matrix, *numbers.scaled), as_positive(beta, "beta")
+    return [problem.basis(t, scale) for t in range(len(problem.targets))]
 
 
 def lattice_recover(directions: Any, values: Any, beta: Any = None) -> Floats:
@@ -173,35 +173,35 @@ def lattice_recover(directions: Any, values: Any, beta: Any = None) -> Floats:
     True
     """
     matrix, numbers = _read(directions, values)
-    knapsack = make_knapsack(matrix, *numbers.scaled)
+    problem = make_subset_sum(matrix, *numbers.scaled)
     # Whatever the labels, the k subset sums add up to the sum of all weights. Only rounding breaks that.
-    gap = abs(knapsack.targets.sum() - knapsack.weights.sum())
-    shown = _size(knapsack).bit_length() - gap.bit_length() + _SLACK_BITS
-    return _algorithm_1(knapsack, beta, bits=shown if gap else 0, exact=not gap)
+    gap = abs(problem.targets.sum() - problem.weights.sum())
+    shown = _size(problem).bit_length() - gap.bit_length() + _SLACK_BITS
+    return _algorithm_1(problem, beta, bits=shown if gap else 0, exact=not gap)
 
 
-def _algorithm_1(knapsack: Knapsack, beta: Any, bits: float, exact: bool) -> Floats:
-    d, k = knapsack.weights.shape
+def _algorithm_1(problem: SubsetSum, beta: Any, bits: float, exact: bool) -> Floats:
+    d, k = problem.weights.shape
     # The variance of a subset sum over random choices. One point leaves no choice, so its size stands in.
-    centred = k * knapsack.weights - knapsack.weights.sum(axis=1, keepdims=True)
-    spread = math.isqrt((centred**2).sum() // k**3) if k > 1 else _size(knapsack)
+    centred = k * problem.weights - problem.weights.sum(axis=1, keepdims=True)
+    spread = math.isqrt((centred**2).sum() // k**3) if k > 1 else _size(problem)
 
     def choose(t: int, scale: Fraction) -> Ints | None:
-        z0, z = knapsack.short_vector(t, scale)
+        z0, z = problem.short_vector(t, scale)
         if not z0 or (np.count_nonzero(z, axis=1) != 1).any() or (z.sum(axis=1) != z0).any():
             return None
-        residual = knapsack.targets[t] - knapsack.weights[z != 0].sum()
+        residual = problem.targets[t] - problem.weights[z != 0].sum()
         return np.asarray(np.argmax(z != 0, axis=1)) if _beats_chance(residual, spread, k**d) else None
 
     def bound() -> int:
-        return beta_bound(d, k, shortest=knapsack.least_length)
+        return beta_bound(d, k, shortest=problem.least_length)
 
-    for scale in _betas(knapsack, beta, bits, d * math.log2(k), bound if exact else None):
+    for scale in _betas(problem, beta, bits, d * math.log2(k), bound if exact else None):
         choices: list[Ints] = []
         while len(choices) < k and (choice := choose(len(choices), scale)) is not None:
             choices.append(choice)
         if len(choices) == k and (np.arange(k) == np.sort(choices, axis=0).T).all():
-            points = knapsack.solve(np.take_along_axis(knapsack.values[:-1], np.transpose(choices), axis=1))
+            points = problem.solve(np.take_along_axis(problem.values[:-1], np.transpose(choices), axis=1))
             return points[lexicographic_order(points)]
     raise _failure("Algorithm 1", beta, "the points may be linearly dependent")
 
@@ -235,18 +235,18 @@ def lattice_phase(directions: Any, magnitudes: Any, beta: Any = None) -> Floats:
     [1.0, -2.0, 3.0]
     """
     matrix, numbers = _read_magnitudes(directions, magnitudes)
-    knapsack = make_knapsack(matrix, *numbers.scaled)
-    d = len(knapsack.weights)
+    problem = make_subset_sum(matrix, *numbers.scaled)
+    d = len(problem.weights)
 
     def bound() -> int:
-        return phase_beta_bound(d, length=knapsack.least_length)
+        return phase_beta_bound(d, length=problem.least_length)
 
-    for scale in _betas(knapsack, beta, numbers.written_bits, d, bound if _may_be_exact(numbers) else None):
-        z0, z = knapsack.short_vector(0, scale)
+    for scale in _betas(problem, beta, numbers.written_bits, d, bound if _may_be_exact(numbers) else None):
+        z0, z = problem.short_vector(0, scale)
         if z0 and (abs(z) == abs(z0)).all():
-            residual = knapsack.targets[0] - (knapsack.weights * (z // z0)).sum()
-            if _beats_chance(residual, _size(knapsack), 2**d):
-                return _upright(knapsack.solve(knapsack.values[:-1] * (z // z0))[0])
+            residual = problem.targets[0] - (problem.weights * (z // z0)).sum()
+            if _beats_chance(residual, _size(problem), 2**d):
+                return _upright(problem.solve(problem.values[:-1] * (z // z0))[0])
     raise _failure("Algorithm 2", beta, "the signal may be zero")
 
 
@@ -283,8 +283,8 @@ def shifted_phase(directions: Any, magnitudes: Any, rng: Any = 0) -> Floats:
     (rows, row_scale), (values, value_scale) = matrix.scaled, numbers.scaled
     centres, halves = (rows @ shift)[:, None] * value_scale, values * (row_scale * shift_scale)
     shifted = np.hstack([centres + halves, centres - halves])
-    knapsack = make_knapsack(matrix, shifted, value_scale * row_scale * shift_scale)
-    first, second = _algorithm_1(knapsack, None, numbers.written_bits, _may_be_exact(numbers))
+    problem = make_subset_sum(matrix, shifted, value_scale * row_scale * shift_scale)
+    first, second = _algorithm_1(problem, None, numbers.written_bits, _may_be_exact(numbers))
     return _upright((first - second) / 2)
 
 
@@ -293,12 +293,12 @@ def _may_be_exact(numbers: Numbers) -> bool:
     return not 48 <= numbers.written_bits <= 53
 
 
-def _size(knapsack: Knapsack) -> int:
-    return math.isqrt((knapsack.weights**2).sum()) or 1
+def _size(problem: SubsetSum) -> int:
+    return math.isqrt((problem.weights**2).sum()) or 1
 
 
 def _betas(
-    knapsack: Knapsack, beta: Any, bits: float, choice_bits: float, bound: Callable[[], int] | None
+    problem: SubsetSum, beta: Any, bits: float, choice_bits: float, bound: Callable[[], int] | None
 ) -> Iterator[Fraction]:
     """The caller's beta, or else those that suit at most `bits` good bits and then the theorem's.
 
@@ -309,7 +309,7 @@ def _betas(
         yield as_positive(beta, "beta")
         return
     while bits >= choice_bits + _CHANCE_BITS:
-        yield Fraction(knapsack.scale << int(bits), _size(knapsack))
+        yield Fraction(problem.scale << int(bits), _size(problem))
         bits *= _LADDER
     if bound is not None:
         yield Fraction(bound())

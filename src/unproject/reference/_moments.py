@@ -9,7 +9,7 @@ from unproject._model.errors import InputError
 from unproject._model.limits import memory_budget
 from unproject._model.types import Floats
 from unproject._numerics.blas import serial_blas
-from unproject._numerics.moments import independent_points, whitened_moments
+from unproject._numerics.moments import tensor_power, whitened_moments
 from unproject._numerics.rowsum import Rows, is_plain
 from unproject._result.result import RecoveryError, lexicographic_order
 from unproject.reference._input import read_complete
@@ -60,5 +60,5 @@ def moment_recover(directions: Any, values: Any, rng: Any = 0) -> Floats:
                 f"the second moment has fewer than {k} positive eigenvalues: the measurements are too few, "
                 "the directions are not standard Gaussian, or the points are dependent"
             )
-        points = independent_points(*moments, context).T
+        points = (moments[0].back @ tensor_power(moments[1], context)[1]).T
     return points[lexicographic_order(points)]

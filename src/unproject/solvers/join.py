@@ -18,12 +18,14 @@ from unproject._model.problem import Problem, Shape
 from unproject._model.types import Floats
 from unproject._rows.cover import Pool, unused_values
 from unproject._rows.frame import Frame, make_frame
-from unproject._rows.meeting import ENTRY_WORK, GATE, MATCH_WORK, consistent_points, group_sizes, probes
+from unproject._rows.meeting import ENTRY_WORK, GATE, consistent_points, group_sizes, probes
 from unproject.solvers.base import Assessment, Step, refusal_of_search
 
 _PROBE_SECONDS = 1e-8
 _MOST_PROBES = 1e11
+"""A quarter of an hour."""
 _WIDENING = 4
+"""The gate's factor from one listing to the next."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Join:
         passing = 0.6 * GATE * 2.0 ** -min(shape.bits, 52.0)
         matches = table * stream * passing
         ghosts = matches * min(k * passing * math.sqrt(d), 1.0) ** min(n - d - 1, 24)
-        work = ENTRY_WORK * table + stream + MATCH_WORK * matches
+        work = ENTRY_WORK * table + stream + matches
         seconds = 1e-3 + _PROBE_SECONDS * work + 2e-6 * k * n + 1e-4 * min(ghosts, _most_ghosts(k))
         chance = 0.0 if ghosts > _most_ghosts(k) else 0.97 if ghosts < 2 * k else 0.3
         return Assessment(seconds, 200 * lists + 600.0 * k * n + 1e7, chance)

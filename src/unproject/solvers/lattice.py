@@ -22,6 +22,7 @@ from unproject._model.problem import Problem, Shape
 from unproject._model.types import Floats, Ints, Objects
 from unproject._numerics import knapsack
 from unproject._numerics.blas import afford, factorising
+from unproject._numerics.windows import WINDOW
 from unproject._rows.equations import Equations, setup_seconds
 from unproject._rows.frame import Frame, make_frame
 from unproject.solvers.base import Assessment, Step, refusal_of_search
@@ -33,8 +34,11 @@ _SAFE = 3.0
 _HOPELESS = -5.0
 """Log odds below which BKZ is not worth its time."""
 _WORTH_A_TRY = 10.0
-"""Seconds."""
+"""Seconds of LLL that may be spent on such odds."""
+_MOST_FOUND = 3
+"""Points that fit, for each one sought, beyond which the data is a grid and more would not help."""
 _CHEAP_BLOCK = 20
+"""Up to this size, a tour of BKZ costs about a pass of LLL."""
 _GATE = 30
 """Noise levels within which values match. Sums of several vectors carry several values' noise."""
 _ROUNDING_LOSS = 0.7
@@ -139,7 +143,7 @@ class _Search:
         lattice = knapsack.Knapsack(*joint_lattice(terms), math.sqrt(n * k * (k - 1)))
         seen: set[bytes] = set()
         # The other points are usually a few rounds away, which costs far less than a new lattice.
-        patience = 1 + lattice.rank // 20 * (lattice.rank > knapsack.WINDOW)
+        patience = 1 + lattice.rank // 20 * (lattice.rank > WINDOW)
         for floor in self.floors:
             for work in self._reduce(lattice, floor):
                 yield Step(work)
@@ -172,12 +176,10 @@ class _Search:
 
         Going by projections rather than by choices makes ties and relations within a row harmless.
         """
-        centre = values.mean(axis=1)
+        centre, most = values.mean(axis=1), _MOST_FOUND * values.shape[1]
         centred = values - centre[:, None]
         projections = np.einsum("vij,ij->vi", vectors, centred) / values.shape[1]
-        projections = projections[np.abs(projections).max(axis=1, initial=0) > self.tolerance][
-            : 3 * values.shape[1]
-        ]
+        projections = projections[np.abs(projections).max(axis=1, initial=0) > self.tolerance][:most]
         if not len(projections):
             return projections
         # A point may be any multiple of a vector, when all the points lie on a line.
@@ -185,7 +187,7 @@ class _Search:
         multiples = np.rint(centred[widest] / projections[np.arange(len(projections)), widest, None])
         trials = (multiples[:, :, None] * projections[:, None])[multiples != 0]
         found = np.empty((0, len(values)))
-        while len(trials) and len(found) <= 3 * values.shape[1]:
+        while len(trials) and len(found) <= most:
             misses = np.abs(trials[:, :, None] - centred)
             fits = misses.min(axis=2).max(axis=1) <= self.tolerance
             chosen = centred[np.arange(len(values)), misses[fits].argmin(axis=2)]
