@@ -44,6 +44,31 @@ def test_a_column_beside_the_coordinates_is_refused_until_it_is_settled(run, nam
     assert f"column '{extra}' is not used" in done.err
 
 
+@pytest.mark.parametrize("header", ["", "x y z", "cos theta  sin theta  sigma"])
+@pytest.mark.parametrize("cells", [np.full(6, 0.001), ANGLES + 5])
+def test_a_column_beside_cosines_is_refused_whatever_its_name(run, header, cells):
+    np.savetxt("w.txt", np.column_stack([W, cells]), "%.4f", header=header, comments="")
+    np.savetxt("y.txt", W.round(4) @ POINTS.T)
+    done = run("recover w.txt y.txt")
+    assert done.status == 2
+    assert np.allclose(run(f"recover w.txt y.txt {done.err.partition('as in ')[2]}").numbers, POINTS)
+
+
+@pytest.mark.parametrize(
+    "header", ["# w1 w2 sigma\n", "# w1 w2 sigma (mm)", "# w1 w2 sigma\n# 1 1 mm", "w1,w2,sigma"]
+)
+def test_a_header_is_heeded_wherever_it_stands(run, header):
+    np.savetxt("w.txt", np.column_stack([2 * W, np.full(6, 0.001)]), header=header, comments="")
+    with pytest.raises(unproject.InputError, match="'sigma' may be no part of a direction"):
+        read_directions("w.txt")
+
+
+def test_directions_near_a_plane_keep_their_third_coordinate(run):
+    stereo = 0.05 * np.array([1, -1, 0, 1, -1, 0])
+    np.savetxt("w.txt", np.column_stack([W * np.cos(stereo)[:, None], np.sin(stereo)]), "%.4f")
+    assert read_directions("w.txt").shape == (6, 1, 3)
+
+
 def test_row_numbers_without_a_header_are_refused_until_they_are_settled(run):
     np.savetxt("w.txt", np.column_stack([range(6), W]))
     np.savetxt("y.txt", W @ POINTS.T)
@@ -54,7 +79,7 @@ def test_row_numbers_without_a_header_are_refused_until_they_are_settled(run):
 def test_a_column_beside_rows_of_values_is_refused(run):
     np.savetxt("w.txt", W)
     pd.DataFrame(W @ POINTS.T, columns=["y1", "y2", "y3"]).assign(angle=ANGLES).to_csv("y.csv", index=False)
-    assert "'angle' may not be a value" in run("recover w.txt y.csv").err
+    assert "'angle' may be no part of a row of values" in run("recover w.txt y.csv").err
     assert np.allclose(run("recover w.txt y.csv --columns y1 y2 y3").numbers, POINTS)
 
 

@@ -7,13 +7,16 @@ may be something else are refused until `--columns` settles it, and every unused
 from __future__ import annotations
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import compress
 
 import numpy as np
 
 from unproject._model.errors import InputError
 from unproject._model.numbers import Numbers, as_numbers, check_range
+from unproject._model.types import Bools, Floats
 from unproject.io._arrays import read_npy
 from unproject.io._cells import BLANK, WORD, bare_name, kind_of, listed, shown
 from unproject.io._guards import suffix
@@ -28,8 +31,10 @@ _ASIDES = re.compile(
     r"|period|pitch|plane|resolution|run|sd|shift|sigma|std|stderr|sum|tilt|time|total|view|weight)s?(?![a-z])"
 )
 """Words for what is often kept beside coordinates or values."""
-_SAMPLE = 1000
+_SAMPLE = 200
 """Rows that show what a column is like."""
+_ROUNDED = 0.01
+"""By how much the squares of cosines that are rounded to two digits can miss 1."""
 
 
 def read_table(
@@ -69,14 +74,13 @@ def chosen_columns(table: Table, options: TableOptions, reserved: Collection[int
     return columns
 
 
-def number_columns(
-    table: Table, options: TableOptions, reserved: Collection[int] = (), *, ordered: bool = True
-) -> list[int]:
-    """The columns of coordinates or, if their order means nothing, of values. The others are noted."""
+def number_columns(table: Table, options: TableOptions, reserved: Collection[int], role: str) -> list[int]:
+    """The columns of a direction, a point or the like, or of a row of values. The others are noted."""
+    ordered = role != "row of values"
     # Names like column2 are meant for coordinates, and would fit a table of values by accident.
     if not (columns := chosen_columns(table, options, reserved) if ordered or table.layout.names else []):
         columns = plain_columns(table, reserved)
-        _check_alike(table, columns, "coordinate" if ordered else "value")
+        _check_alike(table, columns, role)
         columns = in_named_order(table, columns, options) if ordered else columns
     note_unused(table, options, [*columns, *reserved])
     return columns
@@ -123,32 +127,33 @@ def in_named_order(table: Table, columns: Sequence[int], options: TableOptions) 
 
 
 def _check_alike(table: Table, columns: Sequence[int], role: str) -> None:
-    """Refuse a named column that stands out from the others, by its name or by its numbers."""
-    if not table.layout.names or len(columns) < 2:
-        return
+    """Refuse a column that stands out from the others, by its name or by its numbers."""
+    numbers, odd = table.floats[:_SAMPLE, columns], []
     if members := series(table, columns):
         odd = [column for column in columns if column not in members]
-    else:
+    elif table.layout.names:
         odd = [column for column in columns if _ASIDES.search(bare_name(table.name(column)))]
-        odd = odd or [column for column in columns if _stands_out(table, column, columns)]
+        if not odd and len(columns) > 2 and len(numbers) > 2:
+            # Three weights such as 1, 0, -1 are evenly stepped by chance.
+            stepped = np.isclose(steps := np.diff(numbers, axis=0), steps[0], atol=0).all(axis=0)
+            odd = list(compress(columns, stepped & ((len(numbers) > 3) | (np.abs(numbers).max(axis=0) > 1))))
+    if not odd and role == "direction" and len(columns) > 2 and len(numbers) > 2:
+        odd = list(compress(columns, _spoils_unit_length(numbers)))
     if 0 < len(odd) < len(columns):
-        rest = " ".join(table.title(column) for column in columns if column not in odd)
+        rest = shlex.join(table.title(column) for column in columns if column not in odd)
         raise InputError(
-            f"{table.source}: column {listed([table.title(column) for column in odd])} may not be a {role}; "
+            f"{table.source}: column {listed(list(map(table.title, odd)))} may be no part of a {role}; "
             f"name those that are, as in --columns {rest if len(rest) < 60 and rest.isprintable() else '...'}"
         )
 
 
-def _stands_out(table: Table, column: int, columns: Sequence[int]) -> bool:
-    """Whether a column is constant or evenly stepped, or is all that keeps the rows from unit length."""
-    if len(table) < 3 or len(columns) < 3:
-        return False
-    steps = np.diff(table.floats[:_SAMPLE, column])
-    squares = table.floats[:_SAMPLE, columns] ** 2
-    whole, own = squares.sum(axis=1), squares[:, columns.index(column)]
-    spoils = np.allclose(whole - own, 1, atol=0.01) and not np.allclose(whole, 1, atol=1e-9, rtol=0)
-    # Three weights such as 1, 0, -1 are evenly stepped by chance.
-    return bool(spoils or (np.allclose(steps, steps[0], atol=0) and (len(table) > 3 or own.max() > 1)))
+def _spoils_unit_length(rows: Floats) -> Bools:
+    """For each column, whether the others hold cosines: without it the rows are nearer to unit length."""
+    excess, fractions = (rows**2).sum(axis=1, keepdims=True) - 1, np.count_nonzero(rows % 1, axis=0)
+    without, constant = np.abs(excess - rows**2).max(axis=0), (rows == rows[0]).all(axis=0) & (rows[0] != 0)
+    return (
+        (without < _ROUNDED) & (constant | (without < np.abs(excess).max())) & (fractions < fractions.sum())
+    )
 
 
 def _is_remark(table: Table, column: int, numeric: Sequence[int]) -> bool:

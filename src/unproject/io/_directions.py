@@ -68,7 +68,7 @@ def _plain_directions(table: Table, options: TableOptions) -> Directions:
         raise InputError(f"{table.source} has an event column, but comes first: give the directions first")
     names, rows = _rows_of_views(table)
     reserved = table.find_all(("view", "noise", "offset", *_LIMITS))
-    columns = number_columns(table, options, reserved)
+    columns = number_columns(table, options, reserved, "direction")
     if not options.columns and (angles := [i for i in columns if _ANGLE.match(table.name(i))]):
         name = shown(table.name(angles[0]))
         raise InputError(

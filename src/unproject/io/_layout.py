@@ -140,7 +140,7 @@ def _read(head: Sequence[str], delimiter: str, known: set[str]) -> _Reading | No
         return None
     # Any title has spaces, so between those a word such as "view" is no sign of a header.
     header, data = _split_header(rows, delimiter, set() if delimiter == " " else known)
-    header = header or _commented_header(head, data[0], delimiter)
+    header = header or _header_apart(head, data[0], delimiter)
     named = len(header.cells) > 1 and delimiter != " "
     sound = named + sum(NUMBER in row.kinds and MISTYPED not in row.kinds for row in data)
     share = sum(NUMBER in row.kinds for row in data) / len(data)
@@ -223,12 +223,14 @@ def _with_row_names(row: _Row, data: Sequence[_Row], delimiter: str) -> _Row:
     return _row(row.line, [""] * unnamed + names)
 
 
-def _commented_header(head: Sequence[str], first: _Row, delimiter: str) -> _Row:
-    """numpy.savetxt puts its header in a comment."""
-    if first.line > 1 and _COMMENT.match(comment := head[first.line - 2]):
-        for separator in (delimiter, None):
-            row = _row(first.line - 1, [cell.strip(' "') for cell in comment.lstrip("#% ").split(separator)])
-            if len(row.cells) == len(first.cells) and WORD in row.kinds and not row.kinds.strip(WORD + BLANK):
+def _header_apart(head: Sequence[str], first: _Row, delimiter: str) -> _Row:
+    """A header in a comment, as numpy.savetxt writes it, or one that is separated unlike its rows."""
+    for line in range(first.line - 1, 0, -1):
+        adjoins = line == first.line - 1 and _COMMENT.match(head[line - 1])
+        for separator in (delimiter, ",", None):
+            cells = (cell.strip(' "') for cell in head[line - 1].lstrip("#% ").split(separator))
+            row = _row(line, [cell for cell in cells if not _BRACKETED.fullmatch(cell)])
+            if row.kinds == WORD * len(first.cells) and (adjoins or _familiarity(row, set())):
                 return row
     return _Row(0, [], "")
 

@@ -96,7 +96,7 @@ def read_noise(path: str, names: list[str] | None, options: TableOptions) -> Any
     table = read_alone(path, "noise", options)
     if not isinstance(table, Table):
         return table
-    levels = filled(table, number_columns(table, options, table.find_all(KEYS))).floats
+    levels = filled(table, number_columns(table, options, table.find_all(KEYS), "noise level")).floats
     if names and (column := table.find("view")) is not None:
         order = number_labels(table.texts[column], {name: i for i, name in enumerate(names)})[1]
         if sorted(order.tolist()) != list(range(len(names))):
@@ -240,4 +240,5 @@ def _check_rows(found: Measurements, first: str, second: str, tables: list[Table
             for table in tables
             if table.layout.names and len(tables) == 2 and not all(other.layout.names for other in tables)
         ]
+        hints += ["; call the column of views' names view" for table in tables[1:] if table.texts]
         raise InputError(f"{' and '.join(dict.fromkeys([first, second]))}: {error}{''.join(hints)}") from None

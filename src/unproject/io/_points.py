@@ -45,7 +45,7 @@ def read_points(path: str, d: int, options: TableOptions) -> Any:
     # A batch is written with one column `event`, whichever columns named its events.
     named = options.event and len(table.find_all(options.event)) == len(options.event)
     events = event_columns(table, options) if named else table.find_all(["event"])
-    columns = number_columns(table, options, [*events, *table.find_all(_MARKS)])
+    columns = number_columns(table, options, [*events, *table.find_all(_MARKS)], "point")
     if not events:
         return filled(table, columns)
     starts, names = event_names(table, events)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -72,7 +73,7 @@ class ValueColumns:
                 )
             if r > 1:
                 raise InputError(f"{table.source} needs a view column, since a value has {r} coordinates")
-            values = number_columns(table, options, reserved, ordered=False)
+            values = number_columns(table, options, reserved, "row of values")
         else:
             values = _long_columns(table, r, options, reserved)
             note_unused(table, options, [*values, *used])
@@ -103,8 +104,8 @@ class ValueColumns:
         return bool(cut.any() and stretches == len(pairs) and whole[group[cut]].mean() >= _MOST)
 
     def _merge_error(self, table: Table, columns: Sequence[int]) -> InputError:
-        names = " ".join(table.title(column) for column in sorted({*columns, *self.event}))
-        alone = " ".join(table.title(column) for column in self.event) or "none"
+        names = shlex.join(table.title(column) for column in sorted({*columns, *self.event}))
+        alone = shlex.join(table.title(column) for column in self.event) or "none"
         return InputError(
             f"{table.source}: column {shown(table.title(columns[0]))} may tell events apart; add "
             f"--event {names} if it does, or --event {alone} if it does not"
