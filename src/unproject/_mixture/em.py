@@ -25,6 +25,8 @@ MOST_OUTLIERS = 0.25
 """A fit that leaves a larger share of the rows unexplained lacks a line."""
 _RIDGE = 1e-10
 """Damps each step, not its fixed point, so that a feature which a component never sees does no harm."""
+_FOREIGN = 1e-14
+"""Rows with a smaller share add far less to a Gram matrix than the ridge. Most rows are such."""
 _MAX_PRODUCTS = 4_000_000
 """The most products of pairs of features that are kept, so that one matrix product gives all the Grams."""
 _EMPTY = 1e-30
@@ -56,8 +58,15 @@ def grams(sample: Sample, shares: Floats) -> Floats:
         products, places = sample.products
         found = (flat @ products.T).take(places, axis=1)
     else:
-        found = np.array([(rooted := sample.features * np.sqrt(row)) @ rooted.T for row in flat])
+        found = np.array([_gram(sample.features, row) for row in flat])
     return np.asarray(found.reshape(*shares.shape[:-1], q, q))
+
+
+def _gram(features: Floats, shares: Floats) -> Floats:
+    rows = np.flatnonzero(shares > _FOREIGN * shares.max())
+    rooted = features.take(rows, axis=1)
+    rooted *= np.sqrt(shares[rows])
+    return rooted @ rooted.T
 
 
 def least_variances(sample: Sample, shares: Floats, masses: Floats, shared: bool) -> Floats | float:
