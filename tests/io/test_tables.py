@@ -97,10 +97,11 @@ def test_tables_as_people_save_them_keep_every_digit(tmp_path, form):
         ("1,234\t2,500\n3,000\t7\n", r"line 1, column 1: '1,234' is ambiguous"),
         ("1.5;2.5\n3,5;4.5\n", r"line 2, column 1: '3,5' does not use the decimal point"),
         ("w\n1,5\n2,25\n", r"is ambiguous: .* may hold 1 or 2 numbers"),
-        ('1,2\n3,"4\n5,6\n', r"line 2: a quote"),
+        ('1.5,2\n3,"4\n5,6\n', r"line 2: a quote"),
         ('1,2\n3,"1"5\n', r"line 2: a quote"),
         ("1," * 2_000_000, "limit of 1,000,000 cells"),
         ("view,angle\nX,0\nY,90\n", "give the cosine and sine of 'angle'"),
+        ("Notes; by Ann\n1,5\n2,25\n", "is ambiguous"),
         ("a,b\n", "has no rows of numbers"),
         ("\n\n", "is empty"),
         ("1,2\n".encode("utf-16-le"), "name its encoding with --encoding"),
@@ -307,6 +308,9 @@ def test_the_quick_reader_agrees_with_the_careful_one(tmp_path, text):
         ("имя,х\n1,2\n3,4\n".encode("koi8_r"), {"encoding": "koi8-r", "columns": ("имя",)}, [[1], [3]]),  # noqa: RUF001
         ("1,2,3\n4,5,6\n", {"columns": ("column3", "column1")}, [[3, 1], [6, 4]]),
         ("1H,15N\n1,2\n3,4\n", {}, [[1, 2], [3, 4]]),
+        ("# planes\n1,0\n0,1\n", {}, [[1, 0], [0, 1]]),
+        ("Title,,\n,,\n1,0\n0,1\n", {}, [[1, 0], [0, 1]]),
+        ("Run 5 of 12\n1\t0\n0\t1\n", {}, [[1, 0], [0, 1]]),
         ("Na,K\n1,2\n3,4\n", {}, [[1, 2], [3, 4]]),
     ],
 )

@@ -62,6 +62,9 @@ class _Reading(NamedTuple):
     merit: tuple[float, ...]
 
 
+_NO_HEADER = _Row(0, [], "")
+
+
 def split_rows(
     lines: Sequence[str], delimiter: str, first_line: int, source: str, *, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
@@ -93,12 +96,14 @@ def find_layout(
     known = {*labels, *map(bare_name, options.columns)} - {"event"}  # Export details name one too.
     reading = _read(head, options.delimiter, known) if options.delimiter and not source.delimiter else None
     if reading is None or _is_one_column(reading):
-        readings = [found for mark in source.delimiter or "\t;, " if (found := _read(head, mark, known))]
+        marks = source.delimiter or ["\t", *(mark for mark in ";, " if mark in "".join(head))]
+        readings = [found for mark in marks if (found := _read(head, mark, known))]
         if not readings:
             rows = list(split_rows(head, ",", 1, source.name))  # A bad quote is more useful to report.
             raise InputError(f"{source.name} has no rows of numbers" if rows else f"{source.name} is empty")
         reading = _choose(readings, one_column, options.decimal, source.name)
     delimiter, header, data, _ = reading
+    header = header if header.cells else _header_apart(head, data[0], delimiter)
     text = {i for i, name in enumerate(header.cells) if bare_name(name) in labels} | _text_columns(data)
     cells = [cell for row in data for i, cell in enumerate(row.cells) if i not in text]
     # A stated comma is for other tables if this has bare commas between cells, or a workbook's own numbers.
@@ -111,11 +116,13 @@ def find_layout(
 def _choose(readings: Sequence[_Reading], one_column: bool, mark: str, source: str) -> _Reading:
     tied = [reading for reading in readings if reading.merit == max(each.merit for each in readings)]
     # 1,5 is two whole numbers unless something says otherwise. None is written as 05 or -0.
-    for single in filter(_is_one_column, tied):
+    for single in list(filter(_is_one_column, tied)):
         fractions = any(re.match("-0,|.*,0[0-9]", row.cells[0]) for row in single.data)
         if fractions or (one_column and len(single.data) > 1) or (mark == "," and single.header.cells):
             return single
-    best, *others = [each for each in tied if each.header.cells or not _is_one_column(each)] or tied
+        if not single.header.cells or "," in single.header.cells[0]:
+            tied = [each for each in tied if each is not single] or tied
+    best, *others = tied
     # A title such as "Side view data" can have a word for each column.
     usual = [name for name in map(bare_name, best.header.cells) if _USUAL_NAME.fullmatch(name)]
     if best.delimiter == " " and usual == ["view"] and bare_name(best.header.cells[0]) != "view":
@@ -139,28 +146,27 @@ def _read(head: Sequence[str], delimiter: str, known: set[str]) -> _Reading | No
     if not any(row.kinds.strip(WORD + BLANK) for row in rows):
         return None
     # Any title has spaces, so between those a word such as "view" is no sign of a header.
-    header, data = _split_header(rows, delimiter, set() if delimiter == " " else known)
-    header = header or _header_apart(head, data[0], delimiter)
-    named = len(header.cells) > 1 and delimiter != " "
-    sound = named + sum(NUMBER in row.kinds and MISTYPED not in row.kinds for row in data)
-    share = sum(NUMBER in row.kinds for row in data) / len(data)
-    return _Reading(delimiter, header, data, (sound, share, named, _familiarity(header, known)))
+    known = set() if delimiter == " " else known
+    header, data = _split_header(rows, delimiter, known)
+    text, width = _text_columns(data), max(len(row.cells) for row in data)
+    named = min(len(header.cells), width) > 1 and delimiter != " "
+    numeric = [row for row in data if NUMBER in row.kinds]
+    sound = named + sum(MISTYPED not in row.kinds and not _has_words(row, text) for row in numeric)
+    merit = sound, len(numeric) / len(data), named, _familiarity(header, known)
+    return _Reading(delimiter, header, data, merit)
 
 
-def _split_header(rows: list[_Row], delimiter: str, known: set[str]) -> tuple[_Row | None, list[_Row]]:
+def _split_header(rows: list[_Row], delimiter: str, known: set[str]) -> tuple[_Row, list[_Row]]:
     """The later rows show what data looks like, and the header is among the lines of text above them."""
     numeric = [row for row in rows if row.kinds.strip(WORD + BLANK)]
     body = numeric[len(numeric) // 2 :]
     text, widths = _text_columns(body), [len(row.cells) for row in body]
 
-    def has_words(row: _Row) -> bool:
-        return row.kinds == WORD or any(kind == WORD and i not in text for i, kind in enumerate(row.kinds))
-
     def is_text(row: _Row) -> bool:
-        return (has_words(row) and NUMBER not in row.kinds) or _numbers_columns(row, body[-1])
+        return (_has_words(row, text) and NUMBER not in row.kinds) or _numbers_columns(row, body[-1])
 
     def is_data(row: _Row) -> bool:
-        return len(row.cells) >= min(widths) and not has_words(row) and not is_text(row)
+        return len(row.cells) >= min(widths) and not _has_words(row, text) and not is_text(row)
 
     # "Rows,3" looks like a labelled row. It is passed over only for a familiar header, if no label recurs.
     alike = list(filter(is_data, numeric))
@@ -172,7 +178,7 @@ def _split_header(rows: list[_Row], delimiter: str, known: set[str]) -> tuple[_R
     headers = [_with_row_names(row, [each for each in alike if each > row], delimiter) for row in above]
     fitting = range(max(widths), max(widths) + 1) if delimiter == " " else range(min(2, *widths), sys.maxsize)
     if not (headers := [row for row in headers if len(row.cells) in fitting or _familiarity(row, known)]):
-        return None, [row for row in rows if not above or row > above[-1]]
+        return _NO_HEADER, [row for row in rows if not above or row > above[-1]]
 
     def merit(row: _Row) -> tuple[float, ...]:
         units = _is_units(row, set()) or len(set(row.cells)) < len(row.cells)
@@ -189,6 +195,11 @@ def _split_header(rows: list[_Row], delimiter: str, known: set[str]) -> tuple[_R
 
 def _row(line: int, cells: list[str]) -> _Row:
     return _Row(line, cells, "".join(map(kind_of, cells)))
+
+
+def _has_words(row: _Row, text: set[int]) -> bool:
+    """Whether the row is one word, or has any outside the columns of text."""
+    return row.kinds == WORD or any(kind == WORD and i not in text for i, kind in enumerate(row.kinds))
 
 
 def _is_one_column(reading: _Reading) -> bool:
@@ -232,7 +243,7 @@ def _header_apart(head: Sequence[str], first: _Row, delimiter: str) -> _Row:
             row = _row(line, [cell for cell in cells if not _BRACKETED.fullmatch(cell)])
             if row.kinds == WORD * len(first.cells) and (adjoins or _familiarity(row, set())):
                 return row
-    return _Row(0, [], "")
+    return _NO_HEADER
 
 
 def _text_columns(rows: Sequence[_Row]) -> set[int]:

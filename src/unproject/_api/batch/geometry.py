@@ -14,7 +14,6 @@ from unproject._model.context import make_context
 from unproject._model.design import Design
 from unproject._model.errors import InputError
 from unproject._model.problem import make_problem
-from unproject._planning.refine import refine_on_sample
 from unproject._result.result import Result
 
 _MOST_VALUES = 20_000
@@ -22,6 +21,8 @@ _MOST_VALUES = 20_000
 
 
 def learn_geometry(job: Job, sample: Sequence[Any], refine: Any) -> Job:
+    from unproject._planning.refine import refine_on_sample  # A tenth of a worker's start, and seldom needed.
+
     events, problems, total = [], [], 0
     for event in sample:
         if total < _MOST_VALUES and not isinstance(event, InputError):
