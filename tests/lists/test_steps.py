@@ -13,10 +13,12 @@ from benchmarks import _instruments as lab
 from benchmarks import _rigs
 from unproject import recover_many
 from unproject._lists.assign import assign
+from unproject._lists.beam import Effort
 from unproject._lists.choose import Choice
-from unproject._lists.grow import WIDEST, Effort, grow
+from unproject._lists.grow import WIDEST, grow
 from unproject._lists.pack import Pack
 from unproject._lists.rates import first_model
+from unproject._lists.records import records
 from unproject._lists.search import finish
 from unproject._lists.tracks import fit_tracks
 from unproject._model.context import Deadline
@@ -27,9 +29,9 @@ SEEDS = st.integers(0, 10**6)
 
 def listed(views, values, noise, faults=0.0):
     """The model of one event, and all its tracks that miss no view."""
-    pack, one = Pack(make_design(views, noise), np.asarray(values)[None]), np.ones(1, np.intp)
+    pack = Pack(make_design(views, noise), np.asarray(values)[None])
     model = first_model(pack, np.array([noise]), None, faults)
-    effort = Effort(miss=0.0 * one, least_hits=len(values) * one, seed_views=one, width=WIDEST * one)
+    effort = records(Effort, 1, least_hits=len(values), seed_views=1, width=WIDEST)
     return model, finish(grow(model, np.ones(len(pack.cell), bool), effort), Deadline(np.inf))[0]
 
 

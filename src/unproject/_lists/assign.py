@@ -41,7 +41,7 @@ def _options(
     slot, options = np.nonzero(found >= 0)[0], found[found >= 0]
     misfit = pack.misfit(options, slot % n, targets[slot])
     squares = np.einsum("vr,vr,vr->v", misfit, misfit, pack.precision[options]) / noise[slot] ** 2
-    return slot, options, misfit, model.worth[options] - r * math.log(heat) - squares / 2
+    return slot, options, misfit, model.worth(options) - r * math.log(heat) - squares / 2
 
 
 def anneal(model: Model, event: Ints, points: Floats, usable: Bools) -> Floats:

@@ -7,6 +7,7 @@ or now and then with no relation at all. Unrelated values scatter as all values 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -79,7 +80,13 @@ def track_means(levels: Floats, picks: Ints) -> tuple[Floats, Floats]:
     return _row_sums(levels[picks]) / np.where(count > 0, count, np.nan), count
 
 
-def learn_attribute(name: str, recorded: Floats, view: Ints, picks: Ints) -> Attribute | None:
+def learn_attributes(recorded: Mapping[str, Floats], view: Ints, picks: Ints) -> tuple[Attribute, ...]:
+    """Those that tell these tracks' points apart."""
+    learnt = (_learn(name, each, view, picks) for name, each in recorded.items())
+    return tuple(each for each in learnt if each is not None)
+
+
+def _learn(name: str, recorded: Floats, view: Ints, picks: Ints) -> Attribute | None:
     """The better of the two kinds of scatter, if either explains these tracks by more than chance would."""
     picks = picks[track_means(np.append(recorded, np.full(3, np.nan)), picks)[1] > 1]
     if len(picks) < LEAST_TRACKS:

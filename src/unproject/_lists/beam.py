@@ -10,7 +10,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from unproject._lists.grid import HIGH, LOW, Grid
+from unproject._lists.grid import HIGH, LOW, Grid, bin_of
+from unproject._lists.records import Records
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.jit import bare_kernel, bare_step
 
@@ -18,13 +19,36 @@ WINDOW = 13.0
 """A hypothesis this far below its seed's best in log-likelihood is dropped."""
 USED, FREE, HELD = range(3)
 """A value may not be taken; may be; or may be borrowed from a point, but is no seed."""
+MOST_TRACKS = 512
+"""From one seed."""
+_SLICE = 4_000_000
+_DEVIATIONS = 3.0
+"""Of the misses. This loses about one point in 300, and later rounds allow more."""
 _MOST_COMPARED = 128
 """Hypotheses up to which those at one place are merged, when there are many views."""
 
 
-class Plan(NamedTuple):
-    """What to search. From `centre` on, a row for each event."""
+class Effort:
+    """How an event is to be searched. `grow` fills in the last four."""
 
+    miss: float
+    """The rate of misses to allow for."""
+    least_hits: int
+    seed_views: int
+    """How many views supply seeds."""
+    width: int
+    borrowing: bool
+    """Whether a track may also take values that are not free."""
+    stride: int
+    """If above one, only one value in this many is a seed."""
+    extent: float
+    """The prior variance of a coordinate of the point."""
+    variance: float
+    gate: float
+    miss_score: float
+
+
+class Plan(NamedTuple):
     matrices: Floats
     linear: bool
     listing: bool
@@ -40,15 +64,7 @@ class Plan(NamedTuple):
     rewards: Floats
     """For each spot, the score for taking it."""
     centre: Floats
-    extent: Floats
-    """The prior variance of a coordinate of the point."""
-    variance: Floats
-    gate: Floats
-    miss_score: Floats
-    allowed: Ints
-    """Shape (events, n): the most misses up to each depth."""
-    least_hits: Ints
-    width: Ints
+    efforts: Records
 
 
 class Beam(NamedTuple):
@@ -85,19 +101,19 @@ class Found(NamedTuple):
 
 @bare_kernel
 def grow_seeds(
-    sizes: Any, grid: Grid, plan: Plan, beam: Beam, found: Found, most: int, seed: int, budget: int
+    sizes: Any, grid: Grid, plan: Plan, beam: Beam, found: Found, seed: int, seeds: int
 ) -> tuple[int, int, int]:
-    """Grow seeds from number `seed` on, into `most` tracks each. Returns the tracks, next seed and work."""
+    """Grow a slice of the seeds from number `seed` on. Returns the tracks, the next seed and the work."""
     d, n, count, work = len(sizes[0]), plan.routes.shape[1], 0, 0
-    while seed < len(plan.seeds) and work < budget and count + most <= len(found.event):
+    while seed < seeds and work < _SLICE and count + MOST_TRACKS <= len(found.event):
         event, route, spot = plan.seeds[seed, 0], plan.seeds[seed, 1], plan.seeds[seed, 2]
-        seed += 1
+        seed, effort = seed + 1, plan.efforts[event]
         if found.claimed[grid.named[spot]] and route:
             continue
         for a in range(d):
             beam.means[0, 0, a] = plan.centre[event, a]
             for b in range(d):
-                beam.covariances[0, 0, a, b] = plan.extent[event] if a == b else 0.0
+                beam.covariances[0, 0, a, b] = effort.extent if a == b else 0.0
         for a in range(4):
             beam.tallies[0, 0, a] = 0
         beam.scores[0], beam.links[0], size, best, alive = 0.0, spot + 1, 1, 0.0, 1
@@ -106,16 +122,16 @@ def grow_seeds(
             if depth:
                 size, best, looked = _offer(sizes, grid, plan, beam, event, view, depth, alive)
                 work += looked
-                if size > plan.width[event]:
-                    size = plan.width[event]
+                if size > effort.width:
+                    size = effort.width
                     found.overflow[event] |= beam.scores[0] > best - WINDOW
             alive = _advance(sizes, grid, plan, beam, event, view, depth, size, best, alive)
             if not plan.listing and depth > plan.fixing and 1 < alive <= _MOST_COMPARED:
-                alive = _merge(d, beam, depth, alive, 16 * plan.variance[event] * n / depth)
+                alive = _merge(d, beam, depth, alive, 16 * effort.variance * n / depth)
             if not alive:
                 break
-        found.overflow[event] |= alive > most
-        count = _read_back(d, grid, plan, beam, found, event, route, min(alive, most), count)
+        found.overflow[event] |= alive > MOST_TRACKS
+        count = _read_back(d, grid, plan, beam, found, event, route, min(alive, MOST_TRACKS), count)
     return count, seed, work
 
 
@@ -151,30 +167,26 @@ def _predict(sizes: Any, plan: Plan, beam: Beam, view: int, now: int, h: int, va
 
 
 @bare_step
-def _bin(grid: Grid, cell: int, axis: int, place: float) -> int:
-    index = (place - grid.frame[cell, axis, 0]) * grid.frame[cell, axis, 1]
-    return int(min(index, grid.layout[cell, 1 + axis] - 1.0)) if index > 0 else 0
-
-
-@bare_step
 def _offer(
     sizes: Any, grid: Grid, plan: Plan, beam: Beam, event: int, view: int, depth: int, alive: int
 ) -> tuple[int, float, int]:
     """Offer each hypothesis the values in its gate, and a miss. Returns the offers, best and work."""
-    r, now, root, gate = len(sizes[1]), depth & 1, beam.root, plan.gate[event]
+    r, now, root, effort = len(sizes[1]), depth & 1, beam.root, plan.efforts[event]
+    expected, gate = effort.miss * (depth + 1), effort.gate
+    allowed = expected + _DEVIATIONS * math.sqrt(expected * (1 - effort.miss)) + (expected > 0)
     cell, size, best, work = event * plan.routes.shape[1] + view, 0, -math.inf, 0
     for h in range(alive):
-        peak = _predict(sizes, plan, beam, view, now, h, plan.variance[event])
+        peak = _predict(sizes, plan, beam, view, now, h, effort.variance)
         fixed, total = beam.tallies[now, h, 1] >= plan.fixing, beam.totals[now, h]
         # A list of all tracks needs only those that borrow one value, and only once their point is fixed.
         most = HELD if not plan.listing or (fixed and not beam.tallies[now, h, 2]) else FREE
         rows = 0 if plan.once and depth > view else grid.layout[cell, 2]
         x, y, across, tall, slope, thick = _ellipse(r, root, gate)
-        for row in range(_bin(grid, cell, 1, y - tall), min(_bin(grid, cell, 1, y + tall) + 1, rows)):
+        for row in range(bin_of(grid, cell, 1, y - tall), min(bin_of(grid, cell, 1, y + tall) + 1, rows)):
             left, right = _span(grid, cell, row, y, tall, slope)
             base = grid.layout[cell, 0] + row * grid.layout[cell, 1]
-            first = grid.bins[base + _bin(grid, cell, 0, x + max(left - thick, -across))]
-            last = grid.bins[base + _bin(grid, cell, 0, x + min(right + thick, across)) + 1]
+            first = grid.bins[base + bin_of(grid, cell, 0, x + max(left - thick, -across))]
+            last = grid.bins[base + bin_of(grid, cell, 0, x + min(right + thick, across)) + 1]
             work += 4 + last - first
             for s in range(first, last):
                 square = 0.0
@@ -186,16 +198,16 @@ def _offer(
                     square += misfit * misfit
                 if square <= gate and USED < plan.states[s] <= most:
                     score = total + math.log(peak) - square / 2 + plan.rewards[s]
-                    size, best = _keep(beam, plan.width[event], size, best, score, h << 32 | s + 1)
+                    size, best = _keep(beam, effort.width, size, best, score, h << 32 | s + 1)
         outside = False
         for c in range(r if fixed and not plan.listing else 0):
             outside |= not grid.moments[cell, LOW, c] <= root[r, c] <= grid.moments[cell, HIGH, c]
         misses = depth - beam.tallies[now, h, 1]
-        if (outside or beam.tallies[now, h, 0] < plan.allowed[event, depth]) and (
-            misses < plan.routes.shape[1] - plan.least_hits[event]
+        if (outside or beam.tallies[now, h, 0] + 1 <= allowed) and (
+            misses < plan.routes.shape[1] - effort.least_hits
         ):
-            score = total + plan.miss_score[event] * (0.5 if outside else 1.0)
-            size, best = _keep(beam, plan.width[event], size, best, score, h << 32 | (1 << 31) * outside)
+            score = total + effort.miss_score * (0.5 if outside else 1.0)
+            size, best = _keep(beam, effort.width, size, best, score, h << 32 | (1 << 31) * outside)
         work += 8
     return size, best, work
 
@@ -290,7 +302,7 @@ def _advance(
         beam.tallies[1 - now, alive, 2] = beam.tallies[now, h, 2] + (not missed and plan.states[spot] == HELD)
         beam.tallies[1 - now, alive, 3] = slot
         if not missed:
-            _update(sizes, grid, plan, beam, view, spot, 1 - now, alive, fresh, plan.variance[event])
+            _update(sizes, grid, plan, beam, view, spot, 1 - now, alive, fresh, plan.efforts[event].variance)
         alive += 1
     return alive
 

@@ -8,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from unproject._lists.grid import Grid
-from unproject._lists.score import STUDENT
 from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import bare_kernel, bare_step
 
+STUDENT = 12.0
+"""Degrees of freedom of the smooth densities of points and values: near Gaussian, but outliers survive."""
+_GROSS = 1e-3
+"""The share of the values that follow Cauchy's law instead. Far from the scene, strays are likelier than points."""
 _SMOOTH = 20.0
 """The number of values in a view at which their local density counts as much as the smooth one."""
 _WINDOW = (8, 2)
@@ -63,11 +66,12 @@ def _smooth(grid: Grid, law: SmoothLaw, cell: int, s: int) -> tuple[float, float
     planar = density = 1.0
     for c in range(grid.spots.shape[1]):
         period = law.period[cell % len(law.period), c]
-        base = 1 + min((grid.spots[s, c] - law.middle[cell, c]) ** 2 / (STUDENT * law.variance[cell, c]), 1e4)
-        density *= (
-            1 / period
-            if period
-            else _PEAK / (base ** int(STUDENT / 2) * math.sqrt(base * law.variance[cell, c]))
-        )
+        if period:
+            density /= period
+        else:
+            square = min((grid.spots[s, c] - law.middle[cell, c]) ** 2 / law.variance[cell, c], 1e30)
+            usual = 1 / (1 + square / STUDENT)
+            usual = _PEAK * usual ** int(STUDENT / 2) * math.sqrt(usual)
+            density *= (usual + _GROSS / (math.pi * (1 + square))) / math.sqrt(law.variance[cell, c])
         planar = density if c < 2 else planar
     return planar, min(max(density, 1e-300), 1e300)

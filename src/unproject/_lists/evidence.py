@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from unproject._lists.findings import Findings
 from unproject._lists.fit import least_squares
+from unproject._lists.layout import share
 from unproject._lists.model import Model
-from unproject._lists.neighbours import share
 from unproject._lists.pack import Pack
-from unproject._lists.rates import chance_of_wide
+from unproject._lists.records import Records
+from unproject._lists.residuals import chance_of_wide
 from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import Tracks, spare
 from unproject._model.evidence import Evidence
 from unproject._model.likelihood import TAIL_WIDTH
-from unproject._model.types import Floats, Ints
+from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.jit import bare_kernel
 
 _CONFUSED, _MOSTLY_CONFUSED = 2.0, 0.6
 """A point with another value within this many deviations in this share of its views may be a blend."""
@@ -25,49 +28,96 @@ _BLEND = 0.9
 _NEWTON_STEPS = 2
 
 
+class _Recorded(NamedTuple):
+    slot: Ints
+    given: Floats
+    weights: Floats
+    period: Floats
+    """Shape (n, r), as in `Geometry`."""
+
+
+class _Matches(NamedTuple):
+    assignment: Ints
+    misfit: Floats
+    unexplained: Bools
+    residual: Floats
+
+
 def gather(findings: Findings) -> Evidence:
-    model, points = findings.model, findings.points
-    pack, geometry, event = model.pack, model.pack.geometry, points.event
+    model, points, outcomes = findings.model, findings.points, findings.events
+    pack, geometry = model.pack, model.pack.geometry
     picks, precision = _with_shared_values(model, points)
     fit = least_squares(geometry, pack.values, precision, picks, points.points, errors=True)
-    # On clean data a shared value has no weight at all, and the rest may fix no point.
-    places = np.where(np.isnan(fit.volume)[:, None], points.points, fit.points)
-    variances = np.einsum("tk,ck->tc", fit.covariance.reshape(-1, geometry.d**2), geometry.squared_outward)
-    seen, where = picks >= 0, geometry.to_caller(places)
+    places = fit.points
+    if (
+        picks is not points.picks
+    ):  # On clean data a shared value has no weight, and the rest may fix no point.
+        places = np.where(np.isnan(fit.volume)[:, None], points.points, places)
+    where, images = geometry.to_caller(places), geometry.project(places)
     if pack.bent:
-        where, misfit = _fit_pixels(pack, picks, precision, where)
-    else:
-        misfit = pack.misfit(np.maximum(picks, 0), slice(None), geometry.project(places)) / geometry.weights
-    misfit[~seen] = 0.0
-    squares = points.by_event(np.einsum("tnr,tnr->t", misfit, misfit), pack.size)
-    numbers = points.by_event(np.einsum("tn->t", seen * geometry.r), pack.size)
-    misfit[(precision[:, 0] != pack.precision[:, 0])[np.maximum(picks, 0)] | ~seen] = np.nan
-    crowding = _crowding(findings)
-    # Swaps of near values blur a point. Matching them by rank also biases it, however many views there are.
-    widening = 1 + findings.blur + crowding * (1 + crowding / 16 * geometry.n * geometry.r / geometry.d)
-    left = np.ones(len(pack.cell) - HIDDEN, bool)
-    left[picks] = False
-    unexplained = np.zeros((pack.size, geometry.n, pack.width), bool)
-    unexplained.ravel()[pack.slot] = left[:HIDDEN]
-    ceiling = np.where((crowding > _MOSTLY_CONFUSED) & (geometry.r == 1), _BLEND, 1.0)
+        where = _fit_pixels(pack, picks, precision, where)
+        images = np.ascontiguousarray(geometry.views.predict(where).transpose(1, 0, 2) * geometry.weights)
+    matches = _Matches(
+        np.empty_like(picks), images, np.zeros((pack.size, geometry.n, pack.width), bool), np.empty(pack.size)
+    )
+    recorded = _Recorded(pack.slot, pack.given, geometry.weights, geometry.period)
+    _compare(recorded, points.offsets(pack.size), picks, matches.unexplained.ravel(), matches)
+    if picks is not points.picks:
+        matches.misfit[(precision[:, 0] != pack.precision[:, 0])[np.maximum(picks, 0)]] = np.nan
+    probability, widening = findings.trust["probability"], 1 + findings.trust["blur"] / geometry.d
+    if not geometry.few_views:
+        crowding = _crowding(findings)
+        # Swaps of near values blur a point. Matching them by rank also biases it, however many views there are.
+        widening += crowding * (1 + crowding / 16 * geometry.n * geometry.r / geometry.d)
+        probability = np.minimum(
+            probability, np.where((crowding > _MOSTLY_CONFUSED) & (geometry.r == 1), _BLEND, 1.0)
+        )
+    stderr, log_odds, shown = fit.variances, findings.log_odds, model.events["shown"]
+    _scale_errors(
+        points.event, spare(pack, points), points.squares, widening, _levels(model), model.events, stderr
+    )
     return Evidence(
-        event=event,
+        event=points.event,
         points=where,
-        stderr=np.sqrt(variances * (widening * _noise_variances(model, points))[:, None]),
-        probability=np.minimum(findings.probability, ceiling),
-        assignment=np.append(pack.slot - pack.cell * pack.width, np.full(-HIDDEN, -1))[picks],
-        misfit=misfit,
-        unexplained=unexplained,
-        certainty=findings.certainty,
-        log_odds=findings.log_odds,
-        noise=model.shown if pack.stated is None else model.shown / pack.stated,
-        residual=np.where(numbers > 0, np.sqrt(squares / np.maximum(numbers, 1)), math.nan),
+        stderr=stderr,
+        probability=probability,
+        assignment=matches.assignment,
+        misfit=matches.misfit,
+        unexplained=matches.unexplained,
+        certainty=outcomes["certainty"],
+        log_odds=log_odds,
+        noise=shown if pack.stated is None else shown / pack.stated,
+        residual=matches.residual,
         lacking=findings.lacking,
         # A fit no better than chance leaves other solvers hope, if they take such views.
-        exhausted=findings.thorough & ((findings.log_odds > 0) | (geometry.r > 1 or geometry.spare <= 2)),
-        duplicates=pack.by_event(~findings.usable).astype(np.intp),
-        alternatives={each: (geometry.to_caller(rival),) for each, rival in findings.rivals.items()},
+        exhausted=outcomes["thorough"] & (geometry.r > 1 or geometry.spare <= 2 or log_odds > 0),
+        duplicates=np.bincount(pack.event[~findings.usable], None, pack.size),
+        alternatives={each: (geometry.to_caller(rival),) for each, rival in findings.rivals().items()},
     )
+
+
+@bare_kernel
+def _compare(recorded: _Recorded, offsets: Ints, picks: Ints, unexplained: Bools, matches: _Matches) -> None:
+    """Fill in the matches, whose misfits hold the points' images to begin with."""
+    width = matches.unexplained.shape[2]
+    for slot in recorded.slot:
+        unexplained[slot] = True
+    for e in range(len(matches.residual)):
+        squares, numbers = 0.0, 0
+        for t in range(offsets[e], offsets[e + 1]):
+            for i in range(picks.shape[1]):
+                v, matches.assignment[t, i] = picks[t, i], -1
+                if v >= 0:
+                    matches.assignment[t, i] = recorded.slot[v] - (e * picks.shape[1] + i) * width
+                    unexplained[recorded.slot[v]] = False
+                for c in range(recorded.given.shape[1]):
+                    weight, period, misfit = recorded.weights[i, c], recorded.period[i, c], math.nan
+                    if v >= 0:
+                        misfit = recorded.given[v, c] * weight - matches.misfit[t, i, c]
+                        misfit = (misfit - period * np.rint(misfit / period) if period else misfit) / weight
+                        squares, numbers = squares + misfit**2, numbers + 1
+                    matches.misfit[t, i, c] = misfit
+        matches.residual[e] = math.sqrt(squares / numbers) if numbers else math.nan
 
 
 def _with_shared_values(model: Model, points: Tracks) -> tuple[Ints, Floats]:
@@ -79,38 +129,52 @@ def _with_shared_values(model: Model, points: Tracks) -> tuple[Ints, Floats]:
     return picks, pack.precision / (1 + (np.nan_to_num(span) / model.noise[pack.event]) ** 2)[:, None]
 
 
-def _noise_variances(model: Model, points: Tracks) -> Floats:
-    """Each point's variance of noise, allowing for its chance of being wide and for doubt over the level."""
-    pack, event = model.pack, points.event
-    wide = chance_of_wide(spare(pack, points), points.squares / model.noise[event] ** 2, model.tail[event])
-    level = model.noise
-    if (estimated := np.isfinite(model.freedom)).any():
-        # Student's t, so that an estimate from few residuals still gives intervals that cover.
-        caution = stdtrit(np.maximum(model.freedom, 1), 0.99) / 2.326
-        level = np.where(estimated, np.where(model.freedom > 0, model.shown * caution, np.inf), level)
-    return np.asarray(level[event] ** 2 * (1 + wide * (TAIL_WIDTH**2 - 1)))
+def _levels(model: Model) -> Floats:
+    """The noise to state errors by. Student's t makes one from few residuals give intervals that cover."""
+    levels = model.noise.copy()
+    if np.count_nonzero(estimated := np.isfinite(model.freedom)):
+        freedom = model.freedom[estimated]
+        caution = stdtrit(np.maximum(freedom, 1), 0.99) / stdtrit(np.inf, 0.99)
+        levels[estimated] = np.where(freedom > 0, model.events["shown"][estimated] * caution, np.inf)
+    return levels
+
+
+@bare_kernel
+def _scale_errors(
+    event: Ints,
+    numbers: Floats,
+    squares: Floats,
+    widening: Floats,
+    levels: Floats,
+    events: Records,
+    errors: Floats,
+) -> None:
+    """Turn variances under unit noise into standard errors, allowing for each point's chance of wide noise."""
+    for t in range(len(event)):
+        wide = chance_of_wide(events[event[t]], numbers[t], squares[t])
+        for c in range(errors.shape[1]):
+            errors[t, c] = levels[event[t]] * math.sqrt(
+                errors[t, c] * widening[t] * (1 + wide * (TAIL_WIDTH**2 - 1))
+            )
 
 
 def _crowding(findings: Findings) -> Floats:
     """The share of each point's values that could be a neighbour's. With few views, `blur` counts them."""
     model, points = findings.model, findings.points
-    if model.pack.geometry.few_views:
-        return np.zeros(len(points))
     other, distance = model.pack.neighbours
     near = (other >= 0) & (distance > 0) & (distance < _CONFUSED * model.noise[model.pack.event])
     confused = np.append(near & findings.usable[other], np.zeros(-HIDDEN, bool))
     return np.asarray(confused[points.picks].sum(axis=1) / points.hits)
 
 
-def _fit_pixels(pack: Pack, picks: Ints, precision: Floats, points: Floats) -> tuple[Floats, Floats]:
-    """Gauss and Newton's method on the values as they were recorded. Returns the points and their misfits."""
+def _fit_pixels(pack: Pack, picks: Ints, precision: Floats, points: Floats) -> Floats:
+    """Gauss and Newton's method on the values as they were recorded."""
     views, names, seen = pack.geometry.views, np.maximum(picks, 0), (picks >= 0)[:, :, None]
     weights = (precision / pack.precision * pack.own_precision)[names] * pack.geometry.weights**2 * seen
     jacobian = np.where(seen[..., None], views.jacobian(points).transpose(1, 0, 2, 3), 0.0)
     weighted = jacobian * weights[..., None]
     inverse = np.linalg.pinv(np.einsum("tnra,tnrb->tab", weighted, jacobian), hermitian=True)
-    for step in range(_NEWTON_STEPS + 1):
+    for _ in range(_NEWTON_STEPS):
         misfit = np.where(seen, pack.given[names] - views.predict(points).transpose(1, 0, 2), 0.0)
-        if step < _NEWTON_STEPS:
-            points = points + np.einsum("tab,tb->ta", inverse, np.einsum("tnra,tnr->ta", weighted, misfit))
-    return points, misfit
+        points = points + np.einsum("tab,tb->ta", inverse, np.einsum("tnra,tnr->ta", weighted, misfit))
+    return points

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 
-from unproject._lists.choose import LIMIT, Choice
-from unproject._lists.counts import Counts, perfect_counts
-from unproject._lists.exchange import ANY, BLUR, CHANGE
+from unproject._lists.choose import Choice
+from unproject._lists.market import LIMIT, is_free
 from unproject._lists.model import Model
 from unproject._lists.noise import cost_of_level
-from unproject._lists.score import HIDDEN, PRIOR
-from unproject._lists.tracks import Tracks, is_checked, no_tracks, owners, ranks_in_event, stack
+from unproject._lists.parameters import rate_doubt
+from unproject._lists.records import Records, records
+from unproject._lists.score import HIDDEN, LIKELIHOOD, SCORE
+from unproject._lists.significance import significance
+from unproject._lists.tracks import Tracks, is_checked, no_tracks, ranks_in_event, stack
 from unproject._lists.twins import find_twins
-from unproject._model.likelihood import MISSTATED, SOLVED, UNSEEN, chance_of
+from unproject._model.likelihood import MISSTATED, SOLVED
 from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.jit import bare_kernel
 
 _KNOWN_INSTRUMENT = 3.0
 """The prior log odds that values come from points, if their noise is known and far below their spread."""
@@ -25,114 +27,111 @@ _PROVEN_BATCH = 5.0
 """What is added to that once a batch's first events have been seen to hold points."""
 _UNTESTABLE = 50.0
 _MANY_MISSES = 0.25
+_RIVAL = 1 - math.log(1 - SOLVED)
+"""An exchange that costs less gives a rival to speak of."""
+
+
+class Outcome:
+    """Of an event."""
+
+    certainty: float
+    lacking: float
+    entropy: float
+    explained: float
+    """The values that checked points take."""
+    thorough: bool
+    """Whether no track was lost to the width of the beam."""
+
+
+class Trust:
+    """In a point."""
+
+    probability: float
+    blur: float
+    """The variance that swaps of near values add, in units of the noise's."""
+    score: float
+    likelihood: float
+
+
+class _Chosen(NamedTuple):
+    event: Ints
+    picks: Ints
+    hits: Ints
+    chosen: Bools
+    owner: Ints
+    terms: Floats
+    standings: Records
 
 
 class Findings:
-    """Arrays have a row for each event, but for `usable`, which has one for each value."""
-
-    def __init__(self, model: Model, k: int | None) -> None:
-        pack, self.model, self.k = model.pack, model, k
-        self.usable: Bools = np.ones(len(pack.cell), bool)
+    def __init__(self, model: Model) -> None:
+        pack, self.model = model.pack, model
+        self.usable: Bools = pack.cell >= 0
         """Which values are not second detections."""
-        self.certainty, (self.lacking, self.entropy) = np.ones(pack.size), np.zeros((2, pack.size))
-        self.thorough: Bools = np.zeros(pack.size, bool)
-        """Whether no track was lost to the width of the beam."""
-        self.rivals: dict[int, Floats] = {}
-        """For events that have one, the best set of points that differs from the chosen."""
-        self.counts = perfect_counts(pack)
-        self.leftovers = np.zeros(pack.counts.shape)
-        """The values in each view that checked points leave."""
-        self.points, self._weights = no_tracks(pack), np.empty((0, 4))
+        self.events = records(Outcome, pack.size, certainty=1.0)
+        self.lacking, self.explained = self.events["lacking"], self.events["explained"]
+        self.points, self.trust = no_tracks(pack.geometry), records(Trust, 0)
+        self._rivals: dict[int, tuple[bool, Floats]] = {}
+        """For events that have one, the best set of points that differs; and whether these are checked."""
         self._choices: list[tuple[Choice, Bools]] = []
+        self._log_odds: Floats | None = None
 
-    def count(self, events: Bools, counts: Counts, *, unchecked: bool = False) -> None:
-        for ours, theirs in zip(self.counts, counts, strict=True):
-            ours[events] = theirs[events]
-        if not unchecked:
-            self.leftovers[events] = counts.strays[events]
+    def close(self, events: Bools, choice: Choice, thorough: Bools, unlisted: Bools) -> None:
+        """Take the final choice of these events among their checked tracks."""
+        twinned, twins = find_twins(
+            self.model, choice.pool, choice.scores, choice.chosen & events[choice.pool.event]
+        )
+        if len(twinned):
+            choice.standings["ceiling"][twinned] = np.minimum(choice.standings["ceiling"][twinned], 0.5)
+        self._rivals |= {event: (True, twin) for event, twin in twins.items()}
+        _note_search(events, thorough, unlisted, self.events, self.model.views)
+        self._take(events, choice, np.empty(0))
 
-    def close(self, events: Bools, model: Model, choice: Choice) -> None:
-        """Take the final choice of these events, among checked tracks or among the others."""
-        size, pool, self.model = model.pack.size, choice.pool, model
-        chosen = choice.chosen & events[pool.event]
-        twinned, twins = find_twins(model, pool, choice.scores, chosen)
-        choice.ceiling[twinned] = np.minimum(choice.ceiling[twinned], 0.5)
-        rows = np.flatnonzero(chosen)
-        points, weights = pool[rows], choice.weights[rows]
-        total = 1 + weights[:, ANY]
-        steady = np.minimum(1 - weights[:, CHANGE] / total, choice.ceiling[rows])
-        self.certainty *= np.exp(points.by_event(np.log(np.maximum(steady, 1e-300)), size))
-        self.lacking += self._further_points(choice, points, events)
-        # Each exchange is counted by the two or more points that it displaces.
-        self.entropy += points.by_event(np.log(total), size) / 2
-        blur = weights[:, BLUR] / total / model.pack.geometry.d
-        rivals = self._rivals(choice, rows, events & (choice.cheapest < -math.log(1 - SOLVED) + 1)) | twins
-        for event in self.rivals.keys() & np.flatnonzero(events).tolist():
-            self.rivals[event] = np.vstack([self.rivals[event], points.points[points.event == event]])
-        for event in rivals.keys() - self.rivals.keys():
-            self.rivals[event] = np.vstack([self.points.points[self.points.event == event], rivals[event]])
-        self.points, order = stack(self.points, points) if len(self.points) else (points, slice(None))
-        self._weights = np.vstack(
-            [self._weights, np.column_stack([choice.probabilities(rows), blur, *choice.terms[:PRIOR, rows]])]
-        )[order]
-        self._choices.append((choice, events.copy()))
+    def add(self, events: Bools, choice: Choice) -> None:
+        """Take their choice among unchecked tracks, whose values a checked one may yet have a claim to."""
+        claims = np.zeros(len(self.usable) - HIDDEN)
+        for checked, closed in self._choices:
+            _add_claims(checked.pool.picks, checked.chances * closed[checked.pool.event], claims)
+        self._take(events, choice, claims)
+
+    def _take(self, events: Bools, choice: Choice, claims: Floats) -> None:
+        pool, rows = choice.pool, np.empty(len(choice.pool), np.intp)
+        chosen = _Chosen(
+            pool.event, pool.picks, pool.hits, choice.chosen, choice.owner, choice.terms, choice.standings
+        )
+        trust = records(Trust, len(pool))
+        count = _sum_up(events, chosen, claims, self.model.events, self.events, rows, trust)
+        if len(self.points):
+            self.points, order = stack(self.points, pool[rows[:count]])
+            self.trust = np.concatenate([self.trust, trust[:count]], dtype=trust.dtype)[order]
+        else:
+            self.points, self.trust = pool[rows[:count]], trust[:count]
+        for event, rival in choice.rivals(events, _RIVAL):
+            self._rivals.setdefault(event, (not len(claims), rival))
+        self._choices.append((choice, events))
 
     def hold_to_k(self) -> Findings:
         """Keep no more points than were stated, and count any other number against the event."""
-        if self.k is not None:
-            _ = self.log_odds  # Points beyond k are evidence too.
+        if (k := self.model.k) is not None:
+            self._log_odds = self.log_odds  # Points beyond k are evidence too.
             found, event = self.points.by_event(None, len(self.lacking)), self.points.event
-            self.lacking = np.where(
-                found == self.k, self.lacking * math.exp(-LIMIT), np.abs(found - self.k) + 1
-            )
-            order = np.lexsort((-self._weights[:, 2], event))
-            order = order[ranks_in_event(event) < self.k]
-            self.points, self._weights = self.points[order], self._weights[order]
-        self.certainty /= 1 + self.lacking
+            self.lacking[:] = np.where(found == k, self.lacking * math.exp(-LIMIT), np.abs(found - k) + 1)
+            if found.max() > k:
+                order = np.lexsort((-self.trust["score"], event))[ranks_in_event(event) < k]
+                self.points, self.trust = self.points[order], self.trust[order]
+        self.events["certainty"] /= 1 + self.lacking
         return self
 
-    def contested(self) -> Floats:
-        """For each value, the chance that a checked track takes it."""
-        tracks, chances = self.likely()
-        held = np.bincount(
-            (tracks.picks - HIDDEN).ravel(),
-            np.repeat(chances, tracks.picks.shape[1]),
-            len(self.usable) - HIDDEN,
-        )
-        return np.asarray(held[-HIDDEN:].clip(max=1))
-
-    def _further_points(self, choice: Choice, points: Tracks, events: Bools) -> Floats:
-        """The summed odds on the tracks that take only values which these points leave."""
-        pack, pool = self.model.pack, choice.pool
-        if (points.by_event(points.hits, pack.size) == pack.totals)[events].all():
-            return np.zeros(pack.size)
-        rows = np.flatnonzero(choice.further(owners(pack, points)) & events[pool.event])
-        tracks, counts = pool[rows], self.model.tallies[pool.event[rows]]
-        # The rates would follow a further point: fewer strays, more misses, one point more.
-        misses = np.count_nonzero(tracks.picks > HIDDEN, axis=1) - tracks.hits
-        after = np.maximum(
-            counts + np.column_stack([-tracks.hits, misses, np.ones(len(rows))]),
-            np.minimum(counts, UNSEEN),
-        )
-        doubt = (gammaln(after) - gammaln(counts) - (after - counts) * np.log(counts)).sum(axis=1)
-        return tracks.by_event(chance_of(choice.scores[rows] + doubt), pack.size)
-
-    def _rivals(self, choice: Choice, rows: Ints, events: Bools) -> dict[int, Floats]:
-        offsets, rivals = np.searchsorted(choice.pool.event[rows], np.arange(len(events) + 1)), {}
-        for event in np.flatnonzero(events).tolist():
-            moves = choice.rival[event, 1 : 1 + choice.rival[event, 0]]
-            staying = set(rows[offsets[event] : offsets[event + 1]].tolist()) - set((~moves).tolist())
-            rivals[event] = choice.pool.points[[*sorted(staying), *moves[moves >= 0]]]
-        return rivals
-
-    @property
-    def probability(self) -> Floats:
-        return self._weights[:, 0]
-
-    @property
-    def blur(self) -> Floats:
-        """For each point, the variance that swaps of near values add, in units of the noise's."""
-        return self._weights[:, 1]
+    def rivals(self) -> dict[int, Floats]:
+        """For the events that have one, the best set of points that differs from those found."""
+        if not self._rivals:
+            return {}
+        points, offsets = self.points.points, self.points.offsets(self.model.pack.size).tolist()
+        checked, whole = is_checked(self.model.pack, self.points), {}
+        for event, (kind, rival) in self._rivals.items():
+            own = slice(offsets[event], offsets[event + 1])
+            whole[event] = np.concatenate([rival, points[own][checked[own] != kind]])
+        return whole
 
     def likely(self) -> tuple[Tracks, Floats]:
         """All tracks with a chance to speak of, and their chances."""
@@ -145,29 +144,82 @@ class Findings:
     def explain_little(self) -> Bools:
         """Whether checked points account for few of the values, or only by missing many or by wider noise."""
         model, pack = self.model, self.model.pack
-        points = self.points[is_checked(pack, self.points)]
-        few = 2 * points.by_event(points.hits, pack.size) < pack.totals
-        return (
-            few | (2 * (model.miss > _MANY_MISSES).sum(axis=1) > pack.geometry.n) | np.isfinite(model.freedom)
-        )
+        missing = 2 * (model.miss > _MANY_MISSES).sum(axis=1) > pack.geometry.n
+        return np.asarray((2 * self.explained < pack.totals) | missing | np.isfinite(model.freedom))
 
-    @cached_property
+    @property
     def log_odds(self) -> Floats:
         """For each event, the posterior log odds that its values come from points."""
-        model, pack = self.model, self.model.pack
+        model, pack, points = self.model, self.model.pack, self.points
+        if self._log_odds is not None:
+            return self._log_odds
         if not pack.geometry.spare:
             return np.full(pack.size, _UNTESTABLE)  # Whether the directions leave freedom is asked elsewhere.
-        known = np.isinf(model.freedom)
-        stated = pack.stated is not None or pack.prior.noise is not None
-        level = stated * math.log(MISSTATED) - cost_of_level(np.where(known, 1, model.freedom))
-        sharp = np.minimum(np.log(pack.spread / model.noise), _KNOWN_INSTRUMENT)
+        explained = points.by_event(points.hits, pack.size)
         # An instrument is expected to record points, but not to bury them under strays.
-        sharp *= np.minimum(
-            2 * self.points.by_event(self.points.hits, pack.size) / np.maximum(pack.totals, 1), 1
+        prior = np.minimum(np.log(pack.spread / model.noise), _KNOWN_INSTRUMENT)
+        prior *= np.minimum(explained / (pack.totals / 2 + 1e-9), 1.0)
+        prior += _PROVEN_BATCH * (pack.prior.weight > 0)
+        if np.count_nonzero(estimated := np.isfinite(model.freedom)):
+            stated = model.events["known"][estimated] > 0
+            prior[estimated] = stated * math.log(MISSTATED) - cost_of_level(model.freedom[estimated])
+        odds = (
+            significance(model, points, None, self.trust["likelihood"].copy())
+            + self.events["entropy"]
+            + prior
         )
-        prior = np.where(known, sharp + _PROVEN_BATCH * (pack.prior.weight > 0), level)
-        return np.where(
-            self.points.by_event(None, pack.size) > 0,
-            model.significance(self.points, None, self._weights[:, 3]) + self.entropy + prior,
-            -_UNTESTABLE,
-        )
+        odds[explained == 0] = -_UNTESTABLE
+        return odds
+
+
+@bare_kernel
+def _note_search(closing: Bools, thorough: Bools, unlisted: Bools, outcomes: Records, views: Records) -> None:
+    for e in range(len(closing)):
+        if closing[e]:
+            outcomes[e].thorough, outcomes[e].lacking = thorough[e], outcomes[e].lacking + unlisted[e]
+            for i in range(views.shape[1]):
+                views[e, i].leftovers = views[e, i].strays
+
+
+@bare_kernel
+def _add_claims(picks: Ints, chances: Floats, claims: Floats) -> None:
+    for t in range(len(picks)):
+        for i in range(picks.shape[1]):
+            claims[picks[t, i]] += chances[t] * (picks[t, i] >= 0)
+
+
+@bare_kernel
+def _sum_up(
+    closing: Bools,
+    pool: _Chosen,
+    claims: Floats,
+    events: Records,
+    outcomes: Records,
+    rows: Ints,
+    trust: Records,
+) -> int:
+    """Write the rows and the trust of the closing events' points, and return their number."""
+    count, n = 0, pool.picks.shape[1]
+    for t in range(len(pool.event)):
+        if not closing[pool.event[t]]:
+            continue
+        standing, outcome, score = pool.standings[t], outcomes[pool.event[t]], pool.terms[SCORE, t]
+        if pool.chosen[t]:
+            point, unclaimed = trust[count], 1.0
+            for i in range(n if len(claims) else 0):
+                unclaimed *= max(1 - claims[pool.picks[t, i]], 0.0)
+            point.probability = unclaimed * min(max(1 - standing.far, 0.0), standing.ceiling)
+            point.blur, point.score, point.likelihood = standing.blur, score, pool.terms[LIKELIHOOD, t]
+            outcome.certainty *= unclaimed * min(max(1 - standing.change, 0.0), standing.ceiling)
+            # Each exchange is counted by the two or more points that it displaces.
+            outcome.entropy += math.log1p(standing.weight) / 2
+            outcome.explained += 0 if len(claims) else pool.hits[t]
+            rows[count], count = t, count + 1
+        elif is_free(pool.picks, t, pool.owner):
+            views = 0
+            for i in range(n):
+                views += pool.picks[t, i] > HIDDEN
+            outcome.lacking += 1 / (
+                1 + math.exp(-score - rate_doubt(events[pool.event[t]], 1, pool.hits[t], views))
+            )
+    return count

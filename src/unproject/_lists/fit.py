@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unproject._lists.geometry import Geometry
+from unproject._lists.geometry import Geometry, homogeneous
 from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import bare_kernel, bare_step
 
@@ -24,13 +24,16 @@ class Fit(NamedTuple):
     volume: Floats
     """The log of the volume that unit noise leaves the point, in units of its values' own noise. NaN if the
     views fix no point, or one behind them."""
-    covariance: Floats
-    """Shape (tracks, d, d), under unit noise; empty unless asked for."""
+    error: Floats
+    """The point's standard error under unit noise, as a root mean square over its coordinates."""
+    variances: Floats
+    """Of the caller's coordinates, under unit noise; empty unless asked for."""
 
 
 class _Data(NamedTuple):
     matrices: Floats
     period: Floats
+    outward: Floats
     values: Floats
     precision: Floats
     picks: Ints
@@ -44,8 +47,9 @@ def least_squares(
     `start` says in which period a folded value is meant, and roughly how deep the point lies.
     """
     count, d = start.shape
-    fit = Fit(start.copy(), np.empty(count), np.empty(count), np.empty((count * errors, d, d)))
-    data = _Data(geometry.matrices, geometry.period, values, precision, picks)
+    variances = np.empty((count * errors, len(geometry.outward)))
+    fit = Fit(start.copy(), np.empty(count), np.empty(count), np.empty(count), variances)
+    data = _Data(geometry.matrices, geometry.period, geometry.outward, values, precision, picks)
     _fit_all(geometry.sizes, data, geometry.linear, fit, np.empty((d + 2, d)))
     return fit
 
@@ -60,20 +64,27 @@ def _fit_all(sizes: Any, data: _Data, linear: bool, fit: Fit, work: Floats) -> N
             squares, nearest, weights = _accumulate(sizes, data, t, fit.points, work, afresh)
             if afresh:
                 scale = _factorise(d, work)
-            gain = _substitute(d, work)
+            gain = _forward(d, work)
             fit.squares[t] = max(squares - gain, 0.0)
-            for a in range(d):
+            for a in range(d - 1, -1, -1):
+                for b in range(a + 1, d):
+                    work[d, a] -= work[b, a] * work[d, b]
+                work[d, a] *= work[a, a]
                 fit.points[t, a] += work[d, a]
             # After a long step, another mends what rounding lost and weights central views by the true depth.
             if gain < _SHORT * fit.squares[t]:
                 break
         fit.volume[t] = (weights - scale) / 2 if nearest > 0 else math.nan
-        for column in range(d if len(fit.covariance) else 0):
+        trace = 0.0
+        for column in range(d):
             for a in range(d):
                 work[d, a] = a == column
-            _substitute(d, work)
+            trace += _forward(d, work)
+        fit.error[t] = math.sqrt(trace / d)
+        for c in range(fit.variances.shape[1] if len(fit.variances) else 0):
             for a in range(d):
-                fit.covariance[t, column, a] = work[d, a]
+                work[d, a] = data.outward[c, a]
+            fit.variances[t, c] = _forward(d, work)
 
 
 @bare_step
@@ -93,17 +104,14 @@ def _accumulate(
         v = data.picks[t, i]
         if v < 0:
             continue
-        depth = data.matrices[i, r, d]
-        for a in range(d):
-            depth += data.matrices[i, r, a] * points[t, a]
+        depth = homogeneous(data.matrices, i, r, points, t, d)
         nearest, inverse = min(nearest, depth), 1 / depth if depth else 1.0
         for c in range(r):
-            value, weight, image = data.values[v, c], data.precision[v, c], data.matrices[i, c, d]
+            value, weight = data.values[v, c], data.precision[v, c]
             for a in range(d):
-                image += data.matrices[i, c, a] * points[t, a]
                 # With the value in place of the projection, one step is exact from any start.
                 work[d + 1, a] = (data.matrices[i, c, a] - value * data.matrices[i, r, a]) * inverse
-            misfit = value - image * inverse
+            misfit = value - homogeneous(data.matrices, i, c, points, t, d) * inverse
             if data.period[i, c]:
                 misfit -= data.period[i, c] * np.rint(misfit / data.period[i, c])
             squares += weight * misfit * misfit
@@ -136,16 +144,12 @@ def _factorise(d: int, work: Floats) -> float:
 
 
 @bare_step
-def _substitute(d: int, work: Floats) -> float:
-    """Solve for row d in place. Returns by how much that step lowers the squared misfit."""
-    gain = 0.0
+def _forward(d: int, work: Floats) -> float:
+    """Substitute forwards in row d. Returns its squared length under the inverse of the normal matrix."""
+    square = 0.0
     for a in range(d):
         for b in range(a):
             work[d, a] -= work[a, b] * work[d, b]
         work[d, a] *= work[a, a]
-        gain += work[d, a] ** 2
-    for a in range(d - 1, -1, -1):
-        for b in range(a + 1, d):
-            work[d, a] -= work[b, a] * work[d, b]
-        work[d, a] *= work[a, a]
-    return gain
+        square += work[d, a] ** 2
+    return square

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from math import gcd
 from typing import Any
 
 import numpy as np
 
 from unproject._model.design import Design
 from unproject._model.types import Floats, Ints
-from unproject._numerics.jit import bare_kernel, kernel
+from unproject._numerics.jit import bare_kernel, bare_step, kernel
 from unproject._numerics.scaling import scale_design
 
 _FEW_SPARE_VIEWS = 5
@@ -31,8 +31,10 @@ class Geometry:
         self.weights: Floats = scaling.weights.reshape(n, r)
         self.outward: Floats = np.ascontiguousarray(scaling.fit.inverse * scaling.units[:, None])
         """Takes a point to the caller's coordinates."""
-        self.inward: Floats = scaling.fit.basis.T @ (scaling.fit.matrix / scaling.units)
+        self.inward: Floats = np.ascontiguousarray(scaling.fit.basis.T @ (scaling.fit.matrix / scaling.units))
         self.directions: Floats = np.ascontiguousarray(scaling.fit.basis.reshape(n, r, d))
+        self.log_stretch = float(np.log(np.linalg.svd(self.outward, compute_uv=False)).mean()) if d else 0.0
+        """Of a typical length, on the way to the caller's coordinates."""
         self.linear: bool = design.views.linear
         given = design.views.matrices
         self.matrices: Floats = np.concatenate([given[:, :, :-1] @ self.outward, given[:, :, -1:]], axis=2)
@@ -50,7 +52,14 @@ class Geometry:
             np.full((2, n, r), [[[-np.inf]], [[np.inf]]]) if field is None else field * self.weights
         )
         self.noise: float | None = None if design.noise is None else float(design.noise.min())
-        self.bounds = design.bounds
+        self.lengths: Floats = np.maximum((self.directions**2).sum(axis=2), 1e-12)
+        """Squared, of each direction."""
+        self.bounds = np.empty((2, 0)) if design.bounds is None else design.bounds
+        low, high = np.zeros((2, design.d)) if design.bounds is None else design.bounds
+        self.middle, self.half_sides = self.inward @ (low + high) / 2, (high - low) / 2
+        """Of the bounds: the middle in the search's coordinates, and the sides in the caller's."""
+        self.bounded_spread = float(np.linalg.norm(self.inward * self.half_sides)) / (3 * n * r) ** 0.5
+        """Of the values of points that fill the bounds."""
         self.spare: int = n * r - d
         self.fixing: int = -(-d // r)
         """The fewest views that can fix a point."""
@@ -60,11 +69,7 @@ class Geometry:
         self.sizes: Any = ((0,) * d, (0,) * r) if (d, r) in _UNROLLED else (np.zeros(d), np.zeros(r))
         """Two things whose lengths are d and r. A tuple's length is known when a kernel is compiled."""
         self._routes: dict[int, Ints] = {}
-
-    @cached_property
-    def squared_outward(self) -> Floats:
-        """Takes a flattened covariance to the variances of the caller's coordinates."""
-        return (self.outward[:, :, None] * self.outward[:, None]).reshape(len(self.outward), -1)
+        self._in_turn: Ints = (np.arange(n * self.few_views)[:, None] + np.arange(n)) % n
 
     def project(self, points: Floats) -> Floats:
         """Shape (points, n, r). Not through BLAS, whose rounding depends on how many points there are."""
@@ -73,18 +78,39 @@ class Geometry:
         return images
 
     def to_caller(self, points: Floats) -> Floats:
-        return np.asarray(np.einsum("td,cd->tc", points, self.outward))
+        return _transformed(self.outward, points)
 
     def from_caller(self, points: Floats) -> Floats:
-        return np.asarray(np.einsum("tc,dc->td", points, self.inward))
+        return _transformed(self.inward, points)
 
-    def routes(self, firsts: Ints, *, in_turn: bool) -> Ints:
-        """For each first view, the order in which to take them all: in turn, or the best predicted next."""
-        if in_turn:
-            return (firsts[:, None] + np.arange(self.n)) % self.n
-        for first in set(firsts.tolist()) - set(self._routes):
+    def routes(self, count: int, turn: int) -> Ints:
+        """From each of so many first views, the order in which to take them all.
+
+        Few views are taken in turn. Of many, the first ones lie far apart and change with the `turn`.
+        """
+        if self.few_views:
+            return self._in_turn[:count]
+        stride = next(step for step in range(int(0.382 * self.n + 0.5), 2 * self.n) if gcd(step, self.n) == 1)
+        firsts = [(place + 3 * turn) * stride % self.n for place in range(min(count, self.n))]
+        for first in set(firsts) - set(self._routes):
             self._routes[first] = _best_predicted(self.directions, first, 3 * self.d + 12)
-        return np.array([self._routes[first] for first in firsts.tolist()])
+        return np.array([self._routes[first] for first in firsts])
+
+
+def _transformed(matrix: Floats, points: Floats) -> Floats:
+    images = np.empty((len(points), len(matrix)))
+    _transform(matrix, np.ascontiguousarray(points), images)
+    return images
+
+
+@bare_kernel
+def _transform(matrix: Floats, points: Floats, images: Floats) -> None:
+    for t in range(len(points)):
+        for c in range(len(matrix)):
+            image = 0.0
+            for a in range(points.shape[1]):
+                image += matrix[c, a] * points[t, a]
+            images[t, c] = image
 
 
 @bare_kernel
@@ -92,15 +118,18 @@ def _project(matrices: Floats, points: Floats, images: Floats) -> None:
     (count, n, r), d = images.shape, points.shape[1]
     for t in range(count):
         for i in range(n):
-            depth = 1.0
-            for c in range(r, -1, -1):
-                image = matrices[i, c, d]
-                for a in range(d):
-                    image += matrices[i, c, a] * points[t, a]
-                if c == r:
-                    depth = image
-                else:
-                    images[t, i, c] = image / depth
+            depth = homogeneous(matrices, i, r, points, t, d)
+            for c in range(r):
+                images[t, i, c] = homogeneous(matrices, i, c, points, t, d) / depth
+
+
+@bare_step
+def homogeneous(matrices: Floats, view: int, c: int, points: Floats, t: int, d: int) -> float:
+    """One coordinate of a point's image before the division by the last, its depth."""
+    image: float = matrices[view, c, d]
+    for a in range(d):
+        image += matrices[view, c, a] * points[t, a]
+    return image
 
 
 @kernel

@@ -66,7 +66,7 @@ def nearest_others(grid: Grid, start: Ints, limits: Floats, values: int) -> tupl
 
 
 @bare_step
-def _bin(grid: Grid, cell: int, axis: int, place: float) -> int:
+def bin_of(grid: Grid, cell: int, axis: int, place: float) -> int:
     index = (place - grid.frame[cell, axis, 0]) * grid.frame[cell, axis, 1]
     return int(min(index, grid.layout[cell, 1 + axis] - 1.0)) if index > 0 else 0
 
@@ -84,12 +84,8 @@ def _measure(places: Floats, first: int, last: int, c: int, moments: Floats) -> 
         mean, variance = mean + total / count, max(squares / count - (total / count) ** 2, 0.0)
         reach = _OUTLYING * math.sqrt(variance) + 1e-12 * abs(mean)
         if not step:
-            moments[LOW, c], moments[HIGH, c], moments[MEAN, c], moments[VARIANCE, c] = (
-                low,
-                high,
-                mean,
-                variance,
-            )
+            moments[LOW, c], moments[HIGH, c] = low, high
+            moments[MEAN, c], moments[VARIANCE, c] = mean, variance
         if mean - reach <= low and high <= mean + reach:
             break
     return max(low, mean - reach), min(high, mean + reach)
@@ -107,8 +103,8 @@ def _fill(grid: Grid, places: Floats, names: Ints, start: Ints, home: Ints) -> N
             if c < 2 and high > low:
                 grid.frame[cell, c, 0], grid.frame[cell, c, 1] = low, side / (high - low)
         for s in range(first, last):
-            row = _bin(grid, cell, 1, places[s, 1]) if r > 1 else 0
-            home[s] = used + row * side + _bin(grid, cell, 0, places[s, 0])
+            row = bin_of(grid, cell, 1, places[s, 1]) if r > 1 else 0
+            home[s] = used + row * side + bin_of(grid, cell, 0, places[s, 0])
             grid.bins[home[s] + 2] += 1
         used += side * grid.layout[cell, 2]
     for b in range(2, len(grid.bins)):
@@ -129,8 +125,8 @@ def _within(
         cell, x, y, limit = cells[q], targets[q, 0], targets[q, min(r - 1, 1)], limits[q]
         for j in range(most):
             found[q, j], squares[q, j] = -1, limit * limit
-        left, right = _bin(grid, cell, 0, x - limit), _bin(grid, cell, 0, x + limit)
-        for row in range(_bin(grid, cell, 1, y - limit), _bin(grid, cell, 1, y + limit) + 1):
+        left, right = bin_of(grid, cell, 0, x - limit), bin_of(grid, cell, 0, x + limit)
+        for row in range(bin_of(grid, cell, 1, y - limit), bin_of(grid, cell, 1, y + limit) + 1):
             base = grid.layout[cell, 0] + row * grid.layout[cell, 1]
             for s in range(grid.bins[base + left], grid.bins[base + right + 1]):
                 square = 0.0
@@ -153,9 +149,9 @@ def _nearest_others(grid: Grid, start: Ints, limits: Floats, other: Ints, square
             squares[grid.named[s]] = min(squares[grid.named[s]], limit * limit)
         for s in range(start[cell], start[cell + 1]):
             x, y, v = grid.spots[s, 0], grid.spots[s, min(r - 1, 1)], grid.named[s]
-            left, right = _bin(grid, cell, 0, x - limit), _bin(grid, cell, 0, x + limit)
+            left, right = bin_of(grid, cell, 0, x - limit), bin_of(grid, cell, 0, x + limit)
             # Each pair is met once, from its earlier spot.
-            for row in range(_bin(grid, cell, 1, y), _bin(grid, cell, 1, y + limit) + 1):
+            for row in range(bin_of(grid, cell, 1, y), bin_of(grid, cell, 1, y + limit) + 1):
                 base = grid.layout[cell, 0] + row * grid.layout[cell, 1]
                 for later in range(max(grid.bins[base + left], s + 1), grid.bins[base + right + 1]):
                     square, w = 0.0, grid.named[later]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from unproject._lists.beam import FREE, HELD, Beam, Found, Plan, grow_seeds
+from unproject._lists.beam import FREE, HELD, MOST_TRACKS, USED, Beam, Found, Plan, grow_seeds
 from unproject._lists.model import Model
-from unproject._lists.pack import Pack
+from unproject._lists.records import Records
 from unproject._lists.tracks import Tracks, fit_tracks, no_tracks
 from unproject._model.likelihood import TAIL_WIDTH
 from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.jit import bare_kernel, bare_step
 
 FINEST = 1e-6
 """The least noise, over the spread, that the Kalman update copes with. It subtracts squares of the ratio."""
@@ -25,44 +26,50 @@ _LOST = 2e-4
 """About the share of the values with wide noise that the gate may lose."""
 _BORROWED = 0.4
 """The odds that a value of a point still to be found is held by another."""
-_DEVIATIONS = 3.0
-"""Loses about one point in 300 to too many misses. Later rounds allow more."""
-_MOST_TRACKS = 512
-"""From one seed."""
-_SLICE, _WORK_SECONDS = 4_000_000, 5e-9
+NARROW, _BEAM_BUDGET = 256, 3_000_000
+"""A beam is wider than the first only while its width times its seeds is within the second."""
+_WORK_SECONDS = 5e-9
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Effort:
-    """How each event is to be searched."""
-
-    miss: Floats
-    """The rate of misses to allow for."""
-    least_hits: Ints
-    seed_views: Ints
-    """How many views supply seeds."""
-    width: Ints
-    borrowing: Bools | None = None
-    """Whether a track may also take values that are not free."""
-    stride: Ints | None = None
-    """Only one free value in this many is a seed."""
-    once: bool = False
-    """Whether a route skips the views that come before its first, so that no track is found twice."""
-    turn: int = 0
-    """Later turns start from other views, and look further out."""
+class _Values(NamedTuple):
+    start: Ints
+    free: Bools
+    density: Floats
+    named: Ints
+    spot_start: Ints
 
 
-def grow(model: Model, free: Bools, effort: Effort) -> Generator[float, None, tuple[Tracks, Bools]]:
+def grow(
+    model: Model, free: Bools, efforts: Records, turn: int = 0, *, once: bool = False
+) -> Generator[float, None, tuple[Tracks, Bools]]:
     """The tracks that the free values make, and the events in which some may have been lost.
 
-    Yields the modelled seconds of each slice of work.
+    `efforts` are `beam.Effort`s, whose widths are lowered to what can be afforded. Later turns start from
+    other views, and look further out. If `once`, a route skips the views that come before its first, so that
+    no track is found twice. Yields the modelled seconds of each slice of work.
     """
-    pack, geometry = model.pack, model.pack.geometry
-    plan, n, r, d = _plan(model, free, effort), geometry.n, geometry.r, geometry.d
+    pack, geometry, spots = model.pack, model.pack.geometry, len(model.pack.grid.named)
+    n, r, d = geometry.n, geometry.r, geometry.d
+    plan = Plan(
+        matrices=geometry.matrices,
+        linear=geometry.linear,
+        listing=geometry.few_views,
+        once=once,
+        fixing=geometry.fixing,
+        routes=geometry.routes(max(efforts["seed_views"].tolist()), turn),
+        seeds=np.empty((spots, 3), np.intp),
+        states=np.empty(spots, np.uint8),
+        rewards=np.empty(spots),
+        centre=pack.centre,
+        efforts=efforts,
+    )
+    values = _Values(pack.start, free, pack.density, pack.grid.named, pack.spot_start)
+    extent = 8.0 if turn % 2 or not geometry.linear else 1.5  # Radii.
+    seeds, width = _prepare(plan, values, model.events, pack.scales, extent, r)
     overflow, claimed = np.zeros(pack.size, bool), np.zeros(len(free), bool)
-    if not len(plan.seeds):
-        return no_tracks(pack), overflow
-    width, room = int(plan.width.max()), 2 * max(_MOST_TRACKS, min(len(plan.seeds), 2**16 // n))
+    if not seeds:
+        return no_tracks(geometry), overflow
+    room = 2 * max(MOST_TRACKS, min(seeds, 2**16 // n))
     beam = Beam(
         *(np.empty((2, width, d)), np.empty((2, width)), np.empty((2, width, 4), np.intp)),
         *(np.empty((2, width, d, d)), np.empty((width, r, d)), np.empty((width, 2), np.intp)),
@@ -70,73 +77,65 @@ def grow(model: Model, free: Bools, effort: Effort) -> Generator[float, None, tu
         *(np.empty((r, d)), np.empty((r + 2, r)), np.empty(d)),
     )
     parts, done = [], 0
-    while done < len(plan.seeds):
+    while done < seeds:
         found = Found(
             np.empty((room, n), np.intp), np.empty(room, np.intp), np.empty((room, d)), overflow, claimed
         )
-        count, done, work = grow_seeds(
-            geometry.sizes, pack.grid, plan, beam, found, _MOST_TRACKS, done, _SLICE
-        )
+        count, done, work = grow_seeds(geometry.sizes, pack.grid, plan, beam, found, done, seeds)
         parts.append((found.event[:count], found.picks[:count], found.points[:count]))
         yield work * _WORK_SECONDS
     columns = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     return fit_tracks(pack, *columns), overflow
 
 
-def _plan(model: Model, free: Bools, effort: Effort) -> Plan:
-    pack, geometry, named = model.pack, model.pack.geometry, model.pack.grid.named
-    n, listing = geometry.n, geometry.few_views
-    firsts = (
-        _seed_views(n, int(effort.seed_views.max()), effort.turn)
-        if not listing
-        else np.arange(min(int(effort.seed_views.max()), n))
-    )
-    rank = np.full(n, n)
-    rank[firsts] = np.arange(len(firsts))
-    seeded = free & (rank[pack.view] < effort.seed_views[pack.event])
-    if effort.stride is not None:
-        seeded &= (np.arange(len(free)) - pack.start[pack.cell]) % effort.stride[pack.event] == 0
-    spots = np.flatnonzero(seeded[named])
-    states = (
-        free * FREE if effort.borrowing is None else np.where(free, FREE, HELD * effort.borrowing[pack.event])
-    )
-    # A value is worth the odds against meeting one there by chance.
-    rewards = -np.log(np.maximum(pack.by_cell(free), 1)).ravel()[pack.cell] - pack.densities[0]
-    if effort.borrowing is not None:
-        rewards += ~free * np.log(_BORROWED * (pack.by_event(free) + 1) / (pack.totals + 1))[pack.event]
-    miss = effort.miss[:, None] * np.arange(1, n + 1)
-    deviation = np.sqrt(miss * (1 - effort.miss[:, None]))
-    wide = 2 * TAIL_WIDTH**2 * np.log(model.tail / (TAIL_WIDTH * _LOST))
-    return Plan(
-        matrices=geometry.matrices,
-        linear=geometry.linear,
-        listing=listing,
-        once=effort.once,
-        fixing=geometry.fixing,
-        routes=geometry.routes(firsts, in_turn=listing),
-        seeds=np.column_stack([pack.event[named[spots]], rank[pack.view[named[spots]]], spots]),
-        states=states[named],
-        rewards=rewards[named],
-        centre=pack.centre,
-        extent=(pack.radius * (8.0 if effort.turn % 2 or not geometry.linear else 1.5)) ** 2,
-        variance=np.maximum(model.noise * pack.coarsest, FINEST * pack.spread) ** 2,
-        gate=np.maximum(wide, _GATE) + 3 * (geometry.r - 1),
-        miss_score=np.log(np.clip(effort.miss, 0.02, 0.35)),
-        allowed=(miss + _DEVIATIONS * deviation + (miss > 0)).astype(np.intp),
-        least_hits=effort.least_hits,
-        width=np.minimum(effort.width, _most_hypotheses(pack)),
-    )
+@bare_kernel
+def _prepare(
+    plan: Plan, values: _Values, events: Records, scales: Records, extent: float, r: int
+) -> tuple[int, int]:
+    """Complete the plan. Returns the number of seeds, and the widest beam."""
+    n, seeds, widest = plan.routes.shape[1], 0, 1
+    for e in range(len(events)):
+        effort, scale, before, most = plan.efforts[e], scales[e], seeds, 0
+        effort.extent = (extent * scale.radius) ** 2
+        effort.variance = max(events[e].noise * scale.coarsest, FINEST * scale.spread) ** 2
+        wide = 2 * TAIL_WIDTH**2 * math.log(events[e].tail / (TAIL_WIDTH * _LOST))
+        effort.gate, effort.miss_score = (
+            max(wide, _GATE) + 3 * (r - 1),
+            math.log(min(max(effort.miss, 0.02), 0.35)),
+        )
+        _reward(plan, values, e)
+        for route in range(min(effort.seed_views, len(plan.routes))):
+            cell = e * n + plan.routes[route, 0]
+            for s in range(values.spot_start[cell], values.spot_start[cell + 1]):
+                place = values.named[s] - values.start[cell]
+                if plan.states[s] == FREE and (effort.stride < 2 or place % effort.stride == 0):
+                    plan.seeds[seeds, 0], plan.seeds[seeds, 1], plan.seeds[seeds, 2], seeds = (
+                        e,
+                        route,
+                        s,
+                        seeds + 1,
+                    )
+        for cell in range(e * n, e * n + n):
+            most = max(most, values.spot_start[cell + 1] - values.spot_start[cell])
+        effort.width = min(effort.width, max(_BEAM_BUDGET // max(seeds - before, 1), NARROW))
+        # No seed can have more hypotheses than this, so that small events need little work space.
+        widest = max(widest, int(min((most + 1.0) ** min(n - 1, 20), effort.width)))
+    return seeds, widest
 
 
-def _seed_views(n: int, count: int, turn: int) -> Ints:
-    """Views that lie far apart, and others at each turn."""
-    stride = next(step for step in range(int(0.382 * n + 0.5), 2 * n) if math.gcd(step, n) == 1)
-    return (np.arange(min(count, n)) + 3 * turn) * stride % n
-
-
-def _most_hypotheses(pack: Pack) -> Ints:
-    """No seed can have more, so that small events need little work space."""
-    folds = 1 + 9 * pack.geometry.folded
-    return np.minimum((folds * pack.counts.max(axis=1) + 1.0) ** min(pack.geometry.n - 1, 20), WIDEST).astype(
-        np.intp
-    )
+@bare_step
+def _reward(plan: Plan, values: _Values, e: int) -> None:
+    """Give each spot its state, and as its reward the odds against meeting a value there by chance."""
+    n, left = plan.routes.shape[1], 1
+    for v in range(values.start[e * n], values.start[e * n + n]):
+        left += values.free[v]
+    borrowed = math.log(_BORROWED * left / (values.start[e * n + n] - values.start[e * n] + 1))
+    for cell in range(e * n, e * n + n):
+        count = 0
+        for v in range(values.start[cell], values.start[cell + 1]):
+            count += values.free[v]
+        chance = math.log(max(count, 1))
+        for s in range(values.spot_start[cell], values.spot_start[cell + 1]):
+            free = values.free[values.named[s]]
+            plan.states[s] = FREE if free else HELD if plan.efforts[e].borrowing else USED
+            plan.rewards[s] = (0.0 if free else borrowed) - chance - values.density[values.named[s]]

@@ -7,17 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from unproject._lists.attributes import learn_attribute
+from unproject._lists.attributes import learn_attributes
 from unproject._lists.findings import Findings
 from unproject._lists.grid import MEAN, VARIANCE
 from unproject._lists.noise import SIGNIFICANT, find_noise
 from unproject._lists.pack import Pack
 from unproject._lists.prior import Prior
-from unproject._lists.rates import chance_of_wide
+from unproject._lists.score import odds_of_wide
 from unproject._lists.search import finish, search
+from unproject._lists.significance import significance
 from unproject._lists.tracks import Tracks, is_checked, spare
 from unproject._model.context import Deadline
-from unproject._model.likelihood import MISSTATED, TAIL_SHARE, TAIL_WIDTH
+from unproject._model.likelihood import MISSTATED, TAIL_SHARE, TAIL_WIDTH, chance_of
 from unproject._model.types import Floats
 
 _LEAST_BUSY = 5
@@ -46,13 +47,13 @@ def learn(pack_under: Callable[[Prior], Pack], k: int | None, deadline: Deadline
         if doubted and (level := _pooled_level(pack, k, deadline)) is not None and level > 2:
             pack.prior = prior = replace(prior, noise=level)
             findings = finish(search(pack, k), deadline)
-        if little and not pack.attributes and findings.model.significance(findings.points).sum() < 0:
+        if little and not pack.attributes and significance(findings.model, findings.points).sum() < 0:
             break
         before, prior = prior, _update(prior, findings)
         if _is_settled(before, prior, findings):
             break
     # A known level that explains most values needs no further proof.
-    if (little or pack.stated is None) and findings.model.significance(findings.points).sum() < 0:
+    if (little or pack.stated is None) and significance(findings.model, findings.points).sum() < 0:
         return Prior()
     return replace(prior, settled=prior.weight >= 1)
 
@@ -81,25 +82,22 @@ def _scene(pack: Pack) -> tuple[Floats, float]:
 
 
 def _update(prior: Prior, findings: Findings) -> Prior:
-    model, counts, pack = findings.model, findings.counts, findings.model.pack
+    model, views, pack = findings.model, findings.model.views, findings.model.pack
     points = findings.points[is_checked(pack, findings.points)]
     noise, tail = _noise(pack, *findings.likely(), prior)
     busy = points.by_event(None, pack.size) > 1
-    attributes = [
-        learn_attribute(name, each, pack.view, points.picks) for name, each in pack.attributes.items()
-    ]
     return replace(
         prior,
-        weight=min(pack.size / 2, _WEIGHT, _MOST_STRAYS / max(findings.leftovers.sum() / pack.size, 1)),
-        leftovers=findings.leftovers.mean(axis=0),
-        count=float(counts.points.mean()),
-        miss=counts.misses.sum(axis=0) / np.maximum((counts.hits + counts.misses).sum(axis=0), 1),
-        strays=counts.strays.mean(axis=0),
+        weight=min(pack.size / 2, _WEIGHT, _MOST_STRAYS / max(views["leftovers"].sum() / pack.size, 1)),
+        leftovers=views["leftovers"].mean(axis=0),
+        count=float(model.events["points"].mean()),
+        miss=views["misses"].sum(axis=0) / np.maximum((views["hits"] + views["misses"]).sum(axis=0), 1),
+        strays=views["strays"].mean(axis=0),
         noise=noise,
         tail=tail,
         # A gap far below the other events' is more likely a stray's than the truth.
         resolution=float(np.quantile(model.resolution[busy], 0.05)) if busy.sum() >= _LEAST_BUSY else np.inf,
-        attributes=tuple(each for each in attributes if each is not None),
+        attributes=learn_attributes(pack.attributes, pack.view, points.picks),
     )
 
 
@@ -112,7 +110,7 @@ def _noise(pack: Pack, points: Tracks, chances: Floats, prior: Prior) -> tuple[f
     least = 1.0 if pack.stated is not None else float(np.median(pack.rounding)) ** 2
     variance, tail = max(float(chances @ squares) / freedom, least), 0.02
     for _ in range(_NOISE_STEPS):
-        wide = chance_of_wide(numbers, squares / variance, tail)
+        wide = chance_of(odds_of_wide(numbers, squares / variance, np.log(tail / (1 - tail))))
         variance = max(float(chances @ (squares * (1 - wide * (1 - TAIL_WIDTH**-2)))) / freedom, least)
         tail = min(float(chances @ wide + 20 * TAIL_SHARE) / (chances.sum() + 20), _MOST_WIDE)
     excess = freedom / 2 * (variance - 1 - np.log(variance))
@@ -122,12 +120,12 @@ def _noise(pack: Pack, points: Tracks, chances: Floats, prior: Prior) -> tuple[f
 
 def _is_settled(before: Prior, after: Prior, findings: Findings) -> bool:
     """Whether another pass would read the sample as this one did."""
-    pack, counts = findings.model.pack, findings.counts
+    pack, views = findings.model.pack, findings.model.views
     if bool(after.attributes) != bool(before.attributes) or after.tail > 2 * before.tail + 0.01:
         return False
     if abs((after.noise or 1.0) / (before.noise or 1.0) - 1) > _SETTLED:
         return False
-    unsure = (findings.leftovers - counts.strays).sum() / max(pack.totals.sum(), 1)
+    unsure = (views["leftovers"] - views["strays"]).sum() / max(pack.totals.sum(), 1)
     return bool(
         unsure < 0.01 or abs(np.mean(after.miss) - np.mean(before.miss)) < _SETTLED * np.mean(after.miss)
     )

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from dataclasses import replace
 
 import numpy as np
 
+from unproject._lists.beam import Effort
 from unproject._lists.choose import Choice
-from unproject._lists.grow import FINEST, Effort, grow
+from unproject._lists.grow import FINEST, grow
 from unproject._lists.pack import Pack
 from unproject._lists.rates import first_model
+from unproject._lists.records import Records, records
+from unproject._lists.significance import significance
 from unproject._lists.tracks import spare
 from unproject._model.likelihood import NOISE_RANGE
 from unproject._model.types import Bools, Floats
@@ -34,20 +36,18 @@ def find_noise(
     pack: Pack, k: int | None, events: Bools, above: Floats | float = 0.0, *, pooled: bool = False
 ) -> Generator[float, None, tuple[Floats, Floats]]:
     """For these events, the level of the most significant fit and its log odds; if `pooled`, one for all."""
-    geometry, most = pack.geometry, pack.counts.max(axis=1)
+    geometry, most = pack.geometry, pack.most
     unit = np.ones(pack.size) if pack.stated is None else pack.stated
     spread = unit * np.median(pack.spread / unit) if pooled else pack.spread
     best, noise, share = np.full(pack.size, -np.inf), FINEST * spread, np.zeros(pack.size)
     covering = np.full(pack.size, np.inf)
     effort, climbing = _effort(pack), events & (pack.totals > 0)
-    stride = np.ones(pack.size) if effort.stride is None else effort.stride
-    even = (
-        (pack.counts == pack.counts[:, :1]).all(axis=1) & (stride == 1) & (geometry.n == geometry.fixing + 1)
-    )
+    stride = effort["stride"]
+    even = pack.even & (stride == 1) & (geometry.n == geometry.fixing + 1)
     faults = np.where(even, 0.0, _FAULTS)
     # The lowest rungs are only for events in which chance fits abound above them.
-    ghosts = min(geometry.fixing + 1, geometry.n) * np.log(np.maximum(most, 1))
-    checks = max(min(geometry.fixing + 1, geometry.n) * geometry.r - geometry.d, 1)
+    ghosts = geometry.checking * np.log(np.maximum(most, 1))
+    checks = max(geometry.checking * geometry.r - geometry.d, 1)
 
     def total(amounts: Floats) -> Floats:
         return np.full(pack.size, amounts.sum()) if pooled else amounts
@@ -64,12 +64,13 @@ def find_noise(
         if not (trying := climbing & needed & (level > above)).any():
             continue
         model = first_model(pack, level, k, faults)
-        pool, _ = yield from grow(model, trying[pack.event], effort)
+        pool, _ = yield from grow(model, trying[pack.event], effort.copy())
         points, chances = Choice(model, pool).likely()
         numbers = total(points.by_event(chances * spare(pack, points), pack.size))
         squares = total(points.by_event(chances * points.squares, pack.size) / unit**2)
         shown = np.maximum(unit * np.sqrt(squares / np.maximum(numbers, 1e-9)), pack.rounding)
-        odds = replace(model, noise=shown).significance(points, chances)
+        model.noise[:] = shown
+        odds = significance(model, points, chances)
         odds += points.by_event(chances, pack.size) * np.log(stride)
         explained = points.by_event(chances * points.hits, pack.size) * stride
         # Independent strays seldom leave the views' counts equal.
@@ -94,21 +95,14 @@ def find_noise(
     ), best
 
 
-def _effort(pack: Pack) -> Effort:
+def _effort(pack: Pack) -> Records:
     """A search from a sample of seeds that forgives some misses, and a view or two that match nothing."""
-    geometry, ones = pack.geometry, np.ones(pack.size, np.intp)
-    stride = np.maximum(-(-pack.counts.max(axis=1) // _SEEDS), 1)
-    checked = min(geometry.fixing + 1, geometry.n)
-    misses = np.minimum(geometry.n - checked, np.where(stride > 1, 1, 2))
+    geometry, stride = pack.geometry, np.maximum(-(-pack.most // _SEEDS), 1)
     if geometry.few_views:
-        return Effort(
-            miss=1.0 * ones,
-            least_hits=geometry.n - misses,
-            seed_views=1 + misses,
-            width=_WIDTH * ones,
-            stride=stride,
-        )
-    least = max(checked, geometry.n // 4) * ones
-    return Effort(
-        miss=_FAULTS * ones, least_hits=least, seed_views=3 * ones, width=_WIDTH // 8 * ones, stride=stride
-    )
+        misses = np.minimum(geometry.n - geometry.checking, np.where(stride > 1, 1, 2))
+        efforts = records(Effort, pack.size, miss=1.0, least_hits=geometry.n - misses, seed_views=1 + misses)
+    else:
+        least = max(geometry.checking, geometry.n // 4)
+        efforts = records(Effort, pack.size, miss=_FAULTS, least_hits=least, seed_views=3)
+    efforts["width"], efforts["stride"] = _WIDTH if geometry.few_views else _WIDTH // 8, stride
+    return efforts

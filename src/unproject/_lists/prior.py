@@ -32,3 +32,6 @@ class Prior:
     """The centre of the points and the spread of their values, for events too small to show their own."""
     attributes: tuple[Attribute, ...] | None = None
     """None until they have been learnt."""
+
+
+NO_PRIOR = Prior()

@@ -8,11 +8,12 @@ from collections.abc import Generator
 import numpy as np
 
 from unproject._lists.assign import anneal, assign
+from unproject._lists.beam import Effort
 from unproject._lists.choose import Choice
-from unproject._lists.grow import FINEST, MOST_SEED_VIEWS, WIDEST, Effort, grow
+from unproject._lists.grow import FINEST, MOST_SEED_VIEWS, NARROW, WIDEST, grow
 from unproject._lists.model import Model
 from unproject._lists.pack import Pack
-from unproject._lists.rates import known_noise
+from unproject._lists.records import records
 from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import (
     Tracks,
@@ -27,8 +28,6 @@ from unproject._lists.tracks import (
 from unproject._model.limits import MAX_SEARCH_DIMENSION
 from unproject._model.types import Bools, Floats, Ints
 
-_BEAM_BUDGET = 3_000_000
-"""Seeds times the width of the beam."""
 _CHEAP_TRACKS = 3000
 """If the free values fix no more points than this, tracks with any number of misses are listed at once."""
 _FEW = 4
@@ -52,37 +51,36 @@ class Listing:
 
     def __init__(self, pack: Pack) -> None:
         # A view that is blocked misses most points, and the rates cannot be learnt from tracks through it.
-        typical = np.sort(pack.counts, axis=1)[:, pack.geometry.n // 2, None]
-        blocked = np.count_nonzero(2 * pack.counts + _FEW < typical, axis=1)
-        self.pack, self.misses = pack, np.minimum(blocked, max(pack.geometry.n - pack.geometry.fixing - 1, 0))
-        self.searching, self.thorough = pack.totals > 0, np.ones(pack.size, bool)
+        self.pack, self.misses = pack, np.zeros(pack.size, np.intp)
+        if (most := pack.geometry.n - pack.geometry.checking) > 0:
+            self.misses += np.minimum((2 * pack.counts + _FEW < pack.typical[:, None]).sum(axis=1), most)
+        self.searching, self.thorough = pack.totals > 0, pack.totals >= 0
         self.unlisted: Bools = np.zeros(pack.size, bool)
         """The events whose free values may hold points that were not looked for."""
         self.last: Bools = np.zeros(pack.size, bool)
         """The events that may close as soon as their next round is listed."""
-        self._level, self._rivalled = np.full(pack.size, np.inf), np.zeros(pack.size, bool)
+        self._level, self._rivalled = np.zeros(pack.size), np.zeros(pack.size, bool)
 
     def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
-        pack, n = self.pack, self.pack.geometry.n
-        free, self._level = free & self.searching[pack.event], model.noise
-        # Where ghosts fit every view, a rival may also need tracks that miss one and hold no free value.
-        rivalled = self._rivalled & (self.misses > 0) & (fixed_points(model, pack.counts) <= _CHEAP_TRACKS)
-        free |= (rivalled & self.searching)[pack.event] & taken(pack, held)
-        seed_views = np.where(self.misses > 0, n, 1)
-        width = np.clip(
-            _BEAM_BUDGET // np.maximum(pack.by_cell(free).max(axis=1) * seed_views, 1), 256, WIDEST
-        )
-        effort = Effort(
-            miss=1.0 * (self.misses > 0),
+        pack, n, missing = self.pack, self.pack.geometry.n, self.misses > 0
+        free, self._level = free & self.searching[pack.event], model.noise.copy()
+        if turn and np.count_nonzero(rivalled := self._rivalled & missing & self.searching):
+            # Where ghosts fit every view, a rival may also need tracks that miss one and hold no free value.
+            rivalled &= fixed_points(model, pack.counts) <= _CHEAP_TRACKS
+            free |= rivalled[pack.event] & taken(pack, held)
+        borrowing = turn > 0 and n > pack.geometry.checking
+        efforts = records(
+            Effort,
+            pack.size,
+            miss=missing,
             least_hits=n - self.misses,
-            seed_views=seed_views,
-            width=width.astype(np.intp),
-            borrowing=np.full(pack.size, turn > 0 and n > pack.geometry.fixing + 1),
-            turn=turn,
+            seed_views=np.where(missing, n, 1),
+            width=WIDEST,
+            borrowing=borrowing,
         )
-        tracks, overflow = yield from grow(model, free, effort)
+        tracks, overflow = yield from grow(model, free, efforts, turn)
         self.thorough &= ~overflow
-        if not turn or not effort.borrowing.any():  # type: ignore[union-attr]
+        if not borrowing:
             return tracks
         # A track that borrows a value is a rival only if the lender can do without it.
         shorter = _without(pack, held, owners(pack, held)[tracks.picks[model.scores(tracks) > 0]])
@@ -93,7 +91,7 @@ class Listing:
 
         With views to spare these are listed as tracks that miss one.
         """
-        if self.pack.geometry.n != self.pack.geometry.fixing + 1 or not model.resolution.any():
+        if self.pack.geometry.n != self.pack.geometry.fixing + 1 or not model.merges:
             return []
         lenders = owners(self.pack, points)[pool.picks]
         rows = np.flatnonzero(((lenders >= 0).sum(axis=1) == 1) & (model.resolution > 0)[pool.event])
@@ -106,27 +104,26 @@ class Listing:
 
     def refit(self, model: Model, choice: Choice, usable: Bools) -> tuple[Tracks, list[Tracks]]:
         """The pool holds every variant already."""
-        self._rivalled = choice.pool.by_event(
-            ~choice.chosen & (choice.scores > 0), self.pack.size
-        ) >= np.maximum(choice.pool.by_event(choice.chosen, self.pack.size) / 3, 2)
-        return choice.pool[choice.chosen], []
+        pool, points, size = choice.pool, choice.pool[choice.chosen], self.pack.size
+        if self.pack.geometry.n > self.pack.geometry.checking:
+            rivals = pool.by_event(~choice.chosen & (choice.scores > 0), size)
+            self._rivalled = rivals >= np.maximum(points.by_event(None, size) / 3, 2)
+        return points, []
 
     def plan(self, model: Model, free: Bools, turn: int) -> None:
         """Decide how many misses each event's next round allows, if it has one."""
         pack, geometry = self.pack, self.pack.geometry
         counts, most = pack.by_cell(free), geometry.n - geometry.checking
         # A track may borrow one of its values.
-        possible = np.count_nonzero(counts, axis=1) >= geometry.checking - (most > 0)
-        possible |= self._rivalled & (most > 0) & counts.any(axis=1)
+        possible = (counts > 0).sum(axis=1) >= np.where(self._rivalled, 1, geometry.checking - (most > 0))
         self.searching &= possible & ((self.misses < most) | (model.noise > 1.25 * self._level))
-        sparse = geometry.r > 1 and pack.prior.weight == 0 and known_noise(pack) is not None
-        cheap = fixed_points(model, counts) <= _CHEAP_TRACKS
-        self.misses = np.where(
-            self.searching, np.where(cheap, most, np.minimum(self.misses + 1, most)), self.misses
-        )
-        # The rates need no further look if a batch has shown them, or if images are too sparse to feel them.
-        self.last = self.searching & (self.misses == most) & (pack.prior.settled | (cheap & sparse))
         self.unlisted = possible & ~self.thorough
+        if np.count_nonzero(self.searching):
+            cheap = fixed_points(model, counts) <= _CHEAP_TRACKS
+            self.misses = np.minimum(self.misses + self.searching * np.where(cheap, most, 1), most)
+            # The rates need no further look if a batch has shown them, or if images are too sparse to feel them.
+            sparse = cheap & (geometry.r > 1 and pack.prior.weight == 0) & (model.events["known"] > 0)
+            self.last = (self.misses == most) & (pack.prior.settled | sparse)
 
 
 def _without(pack: Pack, tracks: Tracks, marks: Ints) -> Tracks:
@@ -145,7 +142,9 @@ def fixed_points(model: Model, counts: Floats | Ints) -> Floats:
         geometry.fixing * geometry.r - geometry.d
     )
     return np.asarray(
-        math.comb(geometry.n, geometry.fixing) * counts.mean(axis=1) ** geometry.fixing * passing
+        math.comb(geometry.n, geometry.fixing)
+        * (counts.sum(axis=1) / geometry.n) ** geometry.fixing
+        * passing
     )
 
 
@@ -165,27 +164,24 @@ class Pursuit:
 
     def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
         pack, geometry, crowded = self.pack, self.pack.geometry, self._is_crowded(model)
-        lenient, ones = turn % 2 == 1, np.ones(pack.size, np.intp)
+        lenient = turn % 2 == 1
         if turn % 4 == 2:  # Points that fit poorly may be blends of their neighbours.
             free = free | taken(pack, held[_fit_poorly(model, held) & self._may_cross(model)[held.event]])
         free = free & (self.searching & ~(lenient & (self._idle > 1)))[pack.event]
         views = min(geometry.n, MOST_SEED_VIEWS) if geometry.fixing <= 2 else 6
-        seed_views = np.where(lenient & (pack.by_event(free) <= 5000), views, 3)
-        affordable = _BEAM_BUDGET // np.maximum(pack.by_cell(free).max(axis=1) * seed_views, 1).astype(
-            np.intp
-        )
-        effort = Effort(
+        efforts = records(
+            Effort,
+            pack.size,
             miss=np.maximum(np.median(model.miss, axis=1), _LENIENT_MISS if lenient else _USUAL_MISS),
-            least_hits=max(geometry.fixing + 1, 0 if lenient and geometry.r > 1 else geometry.n // 4) * ones,
-            seed_views=seed_views,
-            width=np.minimum(self._width, 256 if lenient else np.maximum(affordable, 256)),
-            borrowing=crowded if turn and turn % 4 == 0 else None,
-            turn=turn,
+            least_hits=max(geometry.fixing + 1, 0 if lenient and geometry.r > 1 else geometry.n // 4),
+            seed_views=np.where(lenient & (pack.by_event(free) <= 5000), views, 3),
+            width=np.minimum(self._width, NARROW) if lenient else self._width,
+            borrowing=crowded & (turn > 0 and turn % 4 == 0),
         )
-        tracks, overflow = yield from grow(model, free, effort)
+        tracks, overflow = yield from grow(model, free, efforts, turn)
         if not lenient:
             self.thorough = np.where(self.searching, ~overflow, self.thorough)
-            self._width[self.searching & (affordable < self._width)] = WIDEST
+            self._width[self.searching & (efforts["width"] < self._width)] = WIDEST
         tracks = _without_odd_values_of(pack, tracks, held) if turn and not lenient else tracks
         return tracks[model.scores(tracks) > _LEAST_SCORE]
 
@@ -244,7 +240,7 @@ class Pursuit:
     def _is_crowded(self, model: Model) -> Bools:
         """Whether values lie close enough to be taken by the wrong point, and often enough to matter."""
         pack, geometry = self.pack, self.pack.geometry
-        often = pack.counts.max(axis=1) * (model.noise / pack.spread) ** geometry.r > 0.002
+        often = pack.most * (model.noise / pack.spread) ** geometry.r > 0.002
         return (model.resolution < 4 * model.noise) & often & (geometry.d <= MAX_SEARCH_DIMENSION)
 
 

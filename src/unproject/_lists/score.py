@@ -9,129 +9,155 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from unproject._lists.density import STUDENT
+from unproject._lists.records import Records
 from unproject._model.likelihood import TAIL_WIDTH
 from unproject._model.types import Floats, Ints
-from unproject._numerics.jit import bare_kernel, bare_step
+from unproject._numerics.jit import bare_kernel, bare_step, formula
 
 MISSED, OUTSIDE, HIDDEN = -1, -2, -3
 """Why a track has no value in a view: no known reason; it projects beyond all the view's values, so that an
 unstated edge may hide it; or the view is known not to see it."""
-SCORE, LIKELIHOOD, PRIOR = range(3)
-"""What is written for each track: its score; the log of the density of its values, wherever its point may
-be; and the log of the density of points at its own."""
-STUDENT = 12.0
-"""Degrees of freedom of the smooth densities of points and values: near Gaussian, but outliers survive."""
-IMPOSSIBLE = -1e3
+SCORE, LIKELIHOOD = range(2)
+"""What is written for each track: its score, and the log of the density of its values wherever its point
+may be."""
+EDGE, SCALE, BEYOND, BINS = range(4)
+"""Where a coordinate's histogram holds its low edge, its bins per unit or else zero, the log of the share of
+the points beyond it, and from there on the log densities."""
+NO_HISTOGRAM: Floats = np.empty((0, 0, 0))
+_IMPOSSIBLE = -1e3
 _ODD_POINT = 8.0
 """Minus the log of the chance that an event has a point with far more misses than the rest."""
-_NEGLIGIBLE = -8.0
+_BEYOND_BOUNDS = 8.0
+"""Standard errors of a point seen in every view. One seen in fewer has larger errors."""
 
 
 class Table(NamedTuple):
+    """The columns of `Tracks`, and one more."""
+
     event: Ints
     picks: Ints
     hits: Ints
     points: Floats
     squares: Floats
     volume: Floats
+    error: Floats
     merging: Floats
-    """Shape (tracks, n), or empty: the log of the chance that a missing value merged with a neighbour's."""
 
 
 class Rates(NamedTuple):
-    """With a row for each event, but for `worth`."""
+    """The model's records, and then an entry for each value."""
 
-    noise: Floats
-    tail: Floats
-    log_count: Floats
-    log_miss: Floats
-    clipping: Floats
-    """The chance that the views end where their values do."""
-    worth: Floats
-    """For each value, the log of the chance of a hit over the background there."""
+    events: Records
+    views: Records
+    given: Floats
+    density: Floats
+    explained: Floats
 
 
 class Scene(NamedTuple):
-    """Where points are expected. With a row for each event, but for `outward` and `crowding`."""
+    """Where points are expected."""
 
     centre: Floats
-    radius: Floats
+    scales: Records
     crowding: Floats
-    """For each value, how far those around it raise the log of their density above a smooth law's."""
     outward: Floats
-    limits: Floats
-    """Shape (events, 2, d), or empty: the bounds, with room for the points' errors."""
+    bounds: Floats
     histogram: Floats
-    """Shape (events, d, 3 + bins), or empty. For each of the caller's coordinates: the low edge, bins per
-    unit or zero for no histogram, the log of the share of the points beyond, and the log densities."""
+    """Shape (events, d, BINS + bins), or empty."""
+
+
+@formula
+def odds_of_wide(numbers: Floats | float, squares: Floats | float, prior: Floats | float) -> Floats | float:
+    """The log odds, from these `prior` ones, that a track with so many spare numbers has wide noise.
+
+    `squares` is its misfit in units of the usual variance.
+    """
+    return prior - numbers * math.log(TAIL_WIDTH) + squares * (1 - TAIL_WIDTH**-2.0) / 2
 
 
 @bare_kernel
-def score_all(table: Table, rates: Rates, scene: Scene, r: int, out: Floats) -> None:
-    d, n = table.points.shape[1], table.picks.shape[1]
-    event, normal, precision, tail, smooth = -1, 0.0, 0.0, 0.0, 0.0
+def score_all(table: Table, rates: Rates, scene: Scene, out: Floats) -> None:
+    d, n, r = table.points.shape[1], table.picks.shape[1], rates.given.shape[1]
+    e, normal, tail, smooth, log_count, coarse = -1, 0.0, 0.0, 0.0, 0.0, 0.0
     peak = math.lgamma((STUDENT + d) / 2) - math.lgamma(STUDENT / 2) - d / 2 * math.log(STUDENT * math.pi)
     for t in range(len(table.event)):
-        if table.event[t] != event:
-            event = table.event[t]
-            precision, smooth = 0.5 / rates.noise[event] ** 2, peak - d * math.log(scene.radius[event])
-            normal, tail = (
-                math.log(math.pi / precision) / 2,
-                math.log(rates.tail[event] / (1 - rates.tail[event])),
-            )
-        worth, crowding = 0.0, 0.0
-        for i in range(n):
-            if table.picks[t, i] >= 0:
-                worth, crowding = (
-                    worth + rates.worth[table.picks[t, i]],
-                    crowding + scene.crowding[table.picks[t, i]],
-                )
+        event, hits = rates.events[table.event[t]], table.hits[t]
+        if table.event[t] != e:
+            e, normal = table.event[t], math.log(math.sqrt(2 * math.pi) * event.noise)
+            tail, log_count = math.log(event.tail / (1 - event.tail)), math.log(event.count)
+            smooth = peak - d * math.log(scene.scales[e].radius)
+            coarse = max(math.log(min(scene.scales[e].spread, 1.0)) - normal, 0.0)
+        worth, crowding, whole = _worth(table, rates, scene, t)
         # Where values crowd, so do their points.
-        out[PRIOR, t], inside = _log_prior(table, scene, t, smooth + crowding * d / (r * table.hits[t]))
-        spare, misfit = table.hits[t] * r - d, table.squares[t] * precision
-        wide = tail - spare * math.log(TAIL_WIDTH) + misfit * (1 - 1 / TAIL_WIDTH**2)
-        mixture = max(wide, 0.0) + (math.log1p(math.exp(-abs(wide))) if -abs(wide) > _NEGLIGIBLE else 0.0)
-        out[LIKELIHOOD, t] = (
-            out[PRIOR, t] + table.volume[t] - spare * normal - misfit + mixture - rates.tail[event]
-        )
-        absences = _absences(table, rates, t) if table.hits[t] < n else 0.0
-        out[SCORE, t] = (
-            out[LIKELIHOOD, t] + rates.log_count[event] + worth + absences if inside else IMPOSSIBLE
-        )
+        prior, inside = _log_prior(table, scene, t, smooth + crowding * d / (r * hits), event.noise)
+        spare, misfit = hits * r - d, table.squares[t] / event.noise**2
+        wide = odds_of_wide(spare, misfit, tail)
+        mixture = max(wide, 0.0) + (math.log1p(math.exp(-abs(wide))) if abs(wide) < _ODD_POINT else 0.0)
+        out[LIKELIHOOD, t] = prior + table.volume[t] - spare * normal - misfit / 2 + mixture - event.tail
+        # Whole numbers, such as the zeros of dead channels, agree exactly by no rare chance.
+        worth += (_absences(table, rates, t, log_count) if hits < n else 0.0) - coarse * spare * whole / hits
+        out[SCORE, t] = out[LIKELIHOOD, t] + log_count + worth if inside else _IMPOSSIBLE
 
 
 @bare_step
-def _log_prior(table: Table, scene: Scene, t: int, peak: float) -> tuple[float, bool]:
+def _worth(table: Table, rates: Rates, scene: Scene, t: int) -> tuple[float, float, int]:
+    """Sums over a track's values: the log of the chance of a hit over the density of strays, the crowding,
+    and the whole numbers."""
+    worth, crowding, whole = 0.0, 0.0, 0
+    for i in range(table.picks.shape[1]):
+        v = table.picks[t, i]
+        if v >= 0:
+            view = rates.views[table.event[t], i]
+            background = view.log_strays + rates.density[v]
+            worth += view.log_hit - (
+                max(background, rates.explained[v]) if len(rates.explained) else background
+            )
+            crowding, whole = (
+                crowding + scene.crowding[v],
+                whole + (rates.given[v, 0] == np.rint(rates.given[v, 0])),
+            )
+    return worth, crowding, whole
+
+
+@bare_step
+def _log_prior(table: Table, scene: Scene, t: int, peak: float, noise: float) -> tuple[float, bool]:
     """The log of the density of points at this track's, and whether it lies within the bounds."""
-    event, d, inside, binned = table.event[t], table.points.shape[1], True, 0.0
-    charted = len(scene.histogram) > 0 and scene.histogram[event, 0, 1] > 0
-    for c in range(len(scene.outward) if charted or len(scene.limits) else 0):
-        where = 0.0
+    e, d, inside, binned = table.event[t], table.points.shape[1], True, 0.0
+    charted = len(scene.histogram) > 0 and scene.histogram[e, 0, SCALE] > 0
+    for c in range(len(scene.outward) if charted or scene.bounds.size else 0):
+        where = length = 0.0
         for a in range(d):
-            where += scene.outward[c, a] * table.points[t, a]
-        if len(scene.limits):
-            inside &= scene.limits[event, 0, c] <= where <= scene.limits[event, 1, c]
+            where, length = (
+                where + scene.outward[c, a] * table.points[t, a],
+                length + scene.outward[c, a] ** 2,
+            )
+        if scene.bounds.size:
+            beyond = max(scene.bounds[0, c] - where, where - scene.bounds[1, c], 0.0)
+            inside &= beyond**2 <= (_BEYOND_BOUNDS * noise * scene.scales[e].coarsest) ** 2 * length
         if charted:
-            place = 3 + (where - scene.histogram[event, c, 0]) * scene.histogram[event, c, 1]
+            place = BINS + (where - scene.histogram[e, c, EDGE]) * scene.histogram[e, c, SCALE]
             binned += (
-                scene.histogram[event, c, int(place)] if 3 <= place < scene.histogram.shape[2] else -math.inf
+                scene.histogram[e, c, int(place)] if BINS <= place < scene.histogram.shape[2] else -math.inf
             )
     if charted and binned > -math.inf:
         return binned, inside
     square = 0.0
     for a in range(d):
-        square += (table.points[t, a] - scene.centre[event, a]) ** 2
-    smooth = peak - (STUDENT + d) / 2 * math.log(1 + square / (STUDENT * scene.radius[event] ** 2))
-    return smooth + (scene.histogram[event, 0, 2] if charted else 0.0), inside
+        square += (table.points[t, a] - scene.centre[e, a]) ** 2
+    smooth = peak - (STUDENT + d) / 2 * math.log(1 + square / (STUDENT * scene.scales[e].radius ** 2))
+    return smooth + (scene.histogram[e, 0, BEYOND] if charted else 0.0), inside
 
 
 @bare_step
-def _absences(table: Table, rates: Rates, t: int) -> float:
+def _absences(table: Table, rates: Rates, t: int, log_count: float) -> float:
     """The log of the chance that the track's point gives no value in the other views."""
-    event, hits, missed, outside, misses = table.event[t], table.hits[t], 0.0, 0.0, 0
+    e, hits, missed, outside, misses = table.event[t], table.hits[t], 0.0, 0.0, 0
     for i in range(table.picks.shape[1]):
         if HIDDEN < table.picks[t, i] < 0:
-            chance, misses = rates.log_miss[event, i], misses + 1
+            chance, misses = rates.views[e, i].log_miss, misses + 1
             if len(table.merging):
                 chance = max(chance, table.merging[t, i])
             if table.picks[t, i] == OUTSIDE:
@@ -139,8 +165,8 @@ def _absences(table: Table, rates: Rates, t: int) -> float:
             else:
                 missed += chance
     if outside:
-        missed += math.log(rates.clipping[event] + (1 - rates.clipping[event]) * math.exp(outside))
+        missed += math.log(rates.events[e].clipping + (1 - rates.events[e].clipping) * math.exp(outside))
     if missed > -_ODD_POINT:
         return missed
     ways = math.lgamma(hits + misses + 1) - math.lgamma(hits + 1) - math.lgamma(misses + 1)
-    return max(missed, -ways - _ODD_POINT - rates.log_count[event])
+    return max(missed, -ways - _ODD_POINT - log_count)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from unproject._lists.fit import least_squares
+from unproject._lists.geometry import Geometry, homogeneous
 from unproject._lists.grid import HIGH, LOW
 from unproject._lists.pack import Pack
 from unproject._lists.score import HIDDEN, MISSED, OUTSIDE
@@ -16,7 +17,7 @@ from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.jit import bare_kernel
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Tracks:
     """One row a track, in order of event."""
 
@@ -28,13 +29,15 @@ class Tracks:
     points: Floats
     squares: Floats
     volume: Floats
+    error: Floats
+    """The last four are as in `fit.Fit`."""
 
     def __len__(self) -> int:
         return len(self.event)
 
     def __getitem__(self, rows: Any) -> Tracks:
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return Tracks(*(column.take(rows, axis=0) for column in vars(self).values()))
+        rows = rows.nonzero()[0] if rows.dtype == bool else rows
+        return Tracks(*[column.take(rows, 0) for column in vars(self).values()])
 
     def by_event(self, amounts: Any, size: int) -> Floats:
         """The sum over each event's tracks, or with None their number."""
@@ -42,20 +45,22 @@ class Tracks:
 
     def offsets(self, size: int) -> Ints:
         """Where the rows of each of `size` events begin."""
-        return np.searchsorted(self.event, np.arange(size + 1))
+        return self.event.searchsorted(np.arange(size + 1))
 
 
 def fit_tracks(pack: Pack, event: Ints, picks: Ints, start: Floats) -> Tracks:
     """The tracks with these picks, without those whose views fix no point."""
     geometry = pack.geometry
-    points, squares, volume, _ = least_squares(geometry, pack.values, pack.precision, picks, start)
-    tracks = Tracks(event, picks, np.empty(len(picks), np.intp), points, squares, volume)
+    fit = least_squares(geometry, pack.values, pack.precision, picks, start)
+    tracks = Tracks(
+        event, picks, np.empty(len(picks), np.intp), fit.points, fit.squares, fit.volume, fit.error
+    )
     coverage = geometry.views.coverage
     plain = not pack.bent and coverage.period is None
     field = geometry.field if plain else np.full_like(geometry.field, np.nan)
-    _explain_absences(geometry.matrices, field, pack.grid.moments, event, picks, points, tracks.hits)
-    if np.isnan(volume).any():
-        tracks = tracks[~np.isnan(volume)]
+    _explain_absences(geometry.matrices, field, pack.grid.moments, event, picks, fit.points, tracks.hits)
+    if np.count_nonzero(unfixed := np.isnan(fit.volume)):
+        tracks = tracks[~unfixed]
     if not plain or coverage.dead is not None:
         # What lies among a view's values is within its field, though it may still be in a dead region.
         rows = np.flatnonzero((tracks.picks < (0 if coverage.dead is not None else MISSED)).any(axis=1))
@@ -75,15 +80,10 @@ def _explain_absences(
         for i in range(n):
             if picks[t, i] >= 0:
                 continue
-            hits[t], cell, depth = hits[t] - 1, event[t] * n + i, matrices[i, r, d]
-            for a in range(d):
-                depth += matrices[i, r, a] * points[t, a]
+            hits[t], cell, depth = hits[t] - 1, event[t] * n + i, homogeneous(matrices, i, r, points, t, d)
             reason = MISSED if depth > 0 else HIDDEN
             for c in range(r):
-                image = matrices[i, c, d]
-                for a in range(d):
-                    image += matrices[i, c, a] * points[t, a]
-                image /= depth
+                image = homogeneous(matrices, i, c, points, t, d) / depth
                 if image < field[0, i, c] or image > field[1, i, c]:
                     reason = HIDDEN
                 elif not moments[cell, LOW, c] <= image <= moments[cell, HIGH, c]:
@@ -98,19 +98,31 @@ def projections(pack: Pack, points: Floats, views: Ints) -> Floats:
     return np.asarray(images[:, :-1] / images[:, -1:])
 
 
-def no_tracks(pack: Pack) -> Tracks:
+def no_tracks(geometry: Geometry) -> Tracks:
+    return _no_tracks(geometry.n, geometry.d)
+
+
+@cache
+def _no_tracks(n: int, d: int) -> Tracks:
     none, nothing = np.empty(0, np.intp), np.empty(0)
-    return Tracks(
-        none, none.reshape(0, pack.geometry.n), none, nothing.reshape(0, pack.geometry.d), nothing, nothing
-    )
+    return Tracks(none, none.reshape(0, n), none, nothing.reshape(0, d), nothing, nothing, nothing)
 
 
 def owners(pack: Pack, tracks: Tracks) -> Ints:
     """For each value, the row of the track that takes it, or -1. A pick below zero reads -1 too."""
-    owner = np.full(len(pack.cell) - HIDDEN, -1)
-    owner[tracks.picks] = np.arange(len(tracks))[:, None]
-    owner[HIDDEN:] = -1
+    owner = np.empty(len(pack.cell) - HIDDEN, np.intp)
+    _own(tracks.picks, owner)
     return owner
+
+
+@bare_kernel
+def _own(picks: Ints, owner: Ints) -> None:
+    for v in range(len(owner)):
+        owner[v] = -1
+    for t in range(len(picks)):
+        for i in range(picks.shape[1]):
+            if picks[t, i] >= 0:
+                owner[picks[t, i]] = t
 
 
 def taken(pack: Pack, tracks: Tracks) -> Bools:
@@ -142,18 +154,14 @@ def stack(*tables: Tracks) -> tuple[Tracks, Ints]:
     return whole[order], order
 
 
-def unite(first: Tracks, *others: Tracks, new: bool = False) -> tuple[Tracks, Ints]:
-    """The distinct rows of all the tables, and where those of the first, which are distinct, now stand.
-
-    If the others are `new`, they repeat nothing in the first.
-    """
+def unite(first: Tracks, *others: Tracks) -> tuple[Tracks, Ints]:
+    """The distinct rows of all the tables, and where those of the first, which are distinct, now stand."""
     tables = [table for table in (first, *others) if len(table)]
     if len(tables) <= (len(first) > 0):
         return first, np.arange(len(first))
     whole = Tracks(*map(np.concatenate, zip(*(vars(table).values() for table in tables), strict=True)))
-    sure = len(first) * new
-    hashes = np.einsum("tn,n->t", np.maximum(whole.picks[sure:], -1), _multipliers(whole.picks.shape[1]))
-    rows = np.append(np.arange(sure), sure + np.sort(np.unique(hashes, return_index=True)[1]))
+    hashes = np.einsum("tn,n->t", np.maximum(whole.picks, -1), _multipliers(whole.picks.shape[1]))
+    rows = np.sort(np.unique(hashes, return_index=True)[1])
     rows = rows[np.argsort(whole.event[rows], kind="stable")]
     return whole[rows], np.flatnonzero(rows < len(first))
 

@@ -13,7 +13,7 @@ from unproject._lists.model import Model
 from unproject._lists.score import HIDDEN
 from unproject._lists.tracks import Tracks, owners
 from unproject._model.likelihood import same_point_radius
-from unproject._model.types import Bools, Floats
+from unproject._model.types import Bools, Floats, Ints
 
 _COVERED = 4.5
 """Noise levels within which a projection accounts for a value."""
@@ -24,9 +24,9 @@ _MOST_GHOSTS = 0.5
 _TIES, _MOST_RIVALS, _NODES = 8, 2000, 200
 
 
-def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tuple[Bools, dict[int, Floats]]:
-    """Which rows of the pool are chosen points that a twin lacks, and one twin for each event with any."""
-    pack, geometry, twinned = model.pack, model.pack.geometry, np.zeros(len(pool), bool)
+def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tuple[Ints, dict[int, Floats]]:
+    """The rows of the pool that are chosen points that a twin lacks, and one twin for each event with any."""
+    pack, geometry, twinned = model.pack, model.pack.geometry, np.empty(0, np.intp)
     if geometry.n < geometry.fixing + 2 or np.count_nonzero(~chosen & (pool.hits > geometry.fixing)) < 2:
         return twinned, {}
     points, counts = pool[chosen], np.maximum(pool.by_event(chosen, pack.size), 1)
@@ -59,9 +59,10 @@ def find_twins(model: Model, pool: Tracks, scores: Floats, chosen: Bools) -> tup
         others = others[
             np.argsort(others.squares - 20.0 * model.noise[event] ** 2 * others.hits)[:_MOST_RIVALS]
         ]
-        twinned[own], lacks, has = _exchangeable(
+        marked, lacks, has = _exchangeable(
             model, event, pool.points[own], others.points, points.points[points.event == event]
         )
+        twinned = np.append(twinned, own[marked])
         if len(has):
             staying = np.setdiff1d(np.flatnonzero(chosen & (pool.event == event)), own[lacks])
             twins[event] = np.vstack([pool.points[staying], has])

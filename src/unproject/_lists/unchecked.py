@@ -10,11 +10,13 @@ from collections.abc import Generator
 
 import numpy as np
 
-from unproject._lists.choose import Choice
-from unproject._lists.counts import count
+from unproject._lists.beam import Effort
+from unproject._lists.choose import Choice, chances_of
 from unproject._lists.findings import Findings
-from unproject._lists.grow import WIDEST, Effort, grow
-from unproject._lists.rates import with_points, with_rates
+from unproject._lists.grow import WIDEST, grow
+from unproject._lists.layout import lay_out
+from unproject._lists.rates import count, fit_rates
+from unproject._lists.records import records
 from unproject._lists.rounds import fixed_points
 from unproject._lists.tracks import is_checked
 
@@ -26,49 +28,35 @@ _RATE_STEPS = (4, 2)
 
 def add_unchecked(findings: Findings) -> Generator[float, None, None]:
     """Search the leftovers, and split them into strays and points."""
-    pack, geometry, points = findings.model.pack, findings.model.pack.geometry, findings.points
-    wanted = None if findings.k is None else findings.k - points.by_event(None, pack.size)
-    events = points.by_event(points.hits, pack.size) + geometry.fixing <= pack.totals
-    if not (events := events & (wanted is None or wanted > 0)).any():
+    model, points = findings.model, findings.points
+    pack, geometry = model.pack, model.pack.geometry
+    events = findings.explained + geometry.fixing <= pack.totals
+    wanted = None if model.k is None else model.k - points.by_event(None, pack.size)
+    if not np.count_nonzero(events := events if wanted is None else events & (wanted > 0)):
         return
-    model, layout = with_points(findings.model, points, findings.usable, charted=True)
-    left = pack.by_cell(layout.free)
-    events &= np.count_nonzero(left, axis=1) >= geometry.fixing
+    free = lay_out(model, events, points, findings.usable, charted=True)
+    left = pack.by_cell(free)
+    events &= (left > 0).sum(axis=1) >= geometry.fixing
     crowded = events & (fixed_points(model, left) > np.maximum(_PER_VALUE * left.sum(axis=1), _FEW))
     findings.lacking += crowded
-    if not (events := events & ~crowded).any():
-        return
-    ones = np.ones(pack.size, np.intp)
-    effort = Effort(
-        miss=1.0 * ones,
-        least_hits=geometry.fixing * ones,
-        seed_views=(geometry.n - geometry.fixing + 1) * ones,
-        width=WIDEST * ones,
-        once=True,
+    seed_views = geometry.n - geometry.fixing + 1
+    efforts = records(
+        Effort, pack.size, miss=1, least_hits=geometry.fixing, seed_views=seed_views, width=WIDEST
     )
-    pool = (yield from grow(model, layout.free & events[pack.event], effort))[0]
+    pool = (yield from grow(model, free & (events & ~crowded)[pack.event], efforts, once=True))[0]
     if not len(pool := pool[~is_checked(pack, pool)]):
         return
-    counts = checked = count(pack, points, np.ones(len(points)), layout.values)
+    events, certain = pool.by_event(None, pack.size) > 0, np.ones(len(points))
+    model.views["usual_strays"] = pack.prior.strays
     # Checked tracks that miss a view have shown the rate of misses, if there can be any.
     guess = geometry.n == geometry.checking
     steps = _RATE_STEPS[geometry.r > 1] * (geometry.r == 1 or (guess and not pack.prior.settled))
     for step in range(steps + 1):
-        model, settled = with_rates(
-            model, layout, counts, findings.k, guess=guess and not step, unchecked=True
-        )
-        choice = Choice(model, pool, wanted=wanted)
-        if step == steps:
-            break
-        further = count(pack, pool, choice.chances, checked.strays)
-        counts = checked._replace(
-            hits=checked.hits + further.hits,
-            misses=checked.misses + further.misses,
-            outside=checked.outside + further.outside,
-            strays=further.strays,
-            points=checked.points + further.points,
-        )
-    yield from choice.improve(events, events)
-    choice.discount(findings.contested())
-    findings.count(events, settled, unchecked=True)
-    findings.close(events, model.where(events, findings.model), choice)
+        chances = chances_of(model, pool) if step else None
+        count(model, events, points, certain)
+        if chances is not None:
+            count(model, events, pool, chances, further=True)
+        fit_rates(model, events, guess=guess and not step)
+    choice = Choice(model, pool)
+    yield from choice.improve(events, events, wanted)
+    findings.add(events, choice)

@@ -1,12 +1,15 @@
 """The project's one way to compile a kernel."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
 
 from unproject._model.context import CLOCK
 
@@ -29,13 +32,18 @@ def bare_kernel(function: F) -> F:
 
 
 def bare_step(function: F) -> F:
-    """A step of a bare kernel in the same file."""
+    """A step of bare kernels."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return cast(F, numba.njit(_nrt=False, error_model="numpy", **options)(function))
 
 
+def formula(function: F) -> F:
+    """Plain arithmetic, which NumPy applies to arrays and bare kernels to numbers."""
+    return cast(F, register_jitable(_nrt=False, error_model="numpy")(function))
+
+
 def inlined(function: F) -> F:
-    """A short helper of kernels in the same file. Inlining saves reference counting on its arrays."""
+    """A short helper of kernels. Inlining saves reference counting on its arrays."""
     return cast(F, numba.njit(inline="always", error_model="numpy")(function))
 
 
@@ -49,6 +57,11 @@ def _compile(function: F, **options: Any) -> F:
 class _DispensableCache(FunctionCache):
     """Numba's cache, except that a damaged file or a full disk costs a compilation and not the run."""
 
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # Numba watches only the kernel's own file, and would miss a change to a step in another.
+        stamps = sorted((each.st_mtime, each.st_size) for each in map(os.stat, _files_of(self._py_func)))
+        return (*super()._index_key(signature, codegen), *stamps)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
@@ -60,6 +73,13 @@ class _DispensableCache(FunctionCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):
             super().save_overload(signature, compiled)
+
+
+def _files_of(function: FunctionType) -> set[str]:
+    """The files of a kernel and of all the steps that it calls by name."""
+    named = (function.__globals__.get(name) for name in function.__code__.co_names)
+    steps = [step for each in named if isinstance(step := getattr(each, "py_func", each), FunctionType)]
+    return {function.__code__.co_filename}.union(*(_files_of(step) for step in steps if step is not function))
 
 
 class _StopsTheClock(event.Listener):
