@@ -21,6 +21,8 @@ from unproject._model.types import Bools, Floats, Ints
 _MOST_PASSES = 12
 _RESTARTS, _SHAKE = 14, 0.7
 _SLICE, _OPTION_SECONDS, _TRACK_SECONDS = 20_000_000, 4e-9, 5e-7
+_BOX = 1.15
+"""Standard errors are read coordinate by coordinate, and a box holds more than the ball within it."""
 UNLIKELY = 1e-3
 """Tracks with less chance than this count for nothing in any estimate."""
 
@@ -72,7 +74,7 @@ class Choice:
                 return
             penalties = np.zeros((pack.size, 2)) if wanted is None else self._meet(wanted, events, final)
             set_prices(market, groups, self.chosen, np.empty(len(pool)), np.empty(pack.geometry.n))
-            radius = same_point_radius(pack.geometry.d)
+            radius = _BOX * same_point_radius(pack.geometry.d)
             reading = Reading(self.chosen, self.owner, pool.points, pool.error, radius, penalties)
             search, done = make_search(market, reading, self.standings), 0
             while done < len(groups):

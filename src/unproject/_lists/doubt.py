@@ -10,27 +10,29 @@ from unproject._lists.parameters import Parameters
 from unproject._lists.records import Records
 from unproject._model.likelihood import SOLVED
 from unproject._model.types import Bools, Floats, Ints
-from unproject._numerics.jit import bare_kernel, bare_step
+from unproject._numerics.jit import bare_kernel, bare_step, inlined
 
+_SHORT = 4
 _SWEEPS = (
     (LONGEST, 0.5, 3_000),
-    (4, 5.0, 20_000),
+    (_SHORT, 5.0, 20_000),
     (LONGEST, 3.2, 18_000),
-    (4, LIMIT, 10_000),
-    (LONGEST, LIMIT, 6_000),
-    (LONGEST, 3.2, 18_000),
+    (LONGEST, LIMIT, 10_000),
+    (LONGEST, LIMIT, 10_000),
 )
 """Searches for exchanges: the most points, the limit on cost, and the options looked at for each point. They
 were set on three strip planes with 30 hits, near the most that those can resolve."""
-_GAINING, _WEIGHING, _CONFIRMING, _PLACES = 0, 1, 3, 5
-"""The first of each kind. One finds gains cheaply; two weigh the doubt; two look further if there is little;
-and where tied values make countless exchanges that move no point, the last looks at the others."""
+_CONFIRMING, _PLACES = 3, 4
+"""The first search finds gains cheaply, and the next two most of the doubt. The fourth confirms that there is
+no more. Where tied values make countless exchanges that move no point, the last looks at the others."""
+_CHEAP = 400
+"""Options for each point. A group in doubt that has needed more is not worth confirming."""
 _MOST_WORK, _MOST_POOLED = 50_000_000, 40
 """The options of one sweep, and the points' allowances that one root may use. The first roots need most."""
 UNWEIGHED = 0.9
 """The most trust in a point with more rivals than could be listed. Belief propagation misses short loops."""
-_UNFOUND = 0.05
-"""The weight kept for readings that no exchange reaches, in which belief propagation's doubts come true."""
+_UNLISTED = 0.03
+"""The most doubt that the exchanges of a group that was not confirmed have been seen to leave out."""
 
 
 @bare_kernel
@@ -41,100 +43,86 @@ def explore(
 
     A group stays stale if it has gained. Returns the next group after `first`, and the work done.
     """
-    market, standings, work = search.market, search.standings, 0
+    market, chosen, standings, work = search.market, search.reading.chosen, search.standings, 0
     for g in range(first, len(groups)):
+        group = groups[g]
         if work > budget:
             return g, work
-        group = groups[g]
-        if group.stale:
-            members, event = market.members[group.first : group.last], events[group.event]
-            group.stale, group.cut_short, group.cheapest = False, False, math.inf
-            for t in members:
-                standing = standings[t]
-                standing.far = standing.change = standing.blur = standing.weight = 0.0
-                standing.ceiling, standing.believed = 1.0, chances[t]
-                standing.cut_short = standing.rival = False
-            if len(members) > 1 or market.scores[members[0]] < NEGLIGIBLE:
-                work += _explore_group(search, group, event, members, weighed[group.event])
+        if not group.stale:
+            continue
+        members, event = market.members[group.first : group.last], events[group.event]
+        _reset(group, members, chosen, chances, standings)
+        if len(members) == 1 and market.scores[members[0]] > NEGLIGIBLE:
+            continue
+        work += _list_exchanges(search, group, event, members, weighed[group.event])
+        for t in members:
+            chosen[t] = chosen[t] + standings[t].gain > 0
+            standings[t].gain = search.stack.out[t] = 0
     return len(groups), work
 
 
 @bare_step
-def _explore_group(search: Search, group: Group, event: Parameters, members: Ints, weighed: bool) -> int:
-    chosen, standings, ledger, work, points = search.reading.chosen, search.standings, search.ledger, 0, 0
-    group.listed, group.moved, group.room = 0, 0, most_exchanges(len(members)) * 3 // 4
+def _reset(group: Group, members: Ints, chosen: Bools, chances: Floats, standings: Records) -> None:
+    group.stale, group.cut_short, group.cheapest = False, False, math.inf
+    group.points, group.listed, group.moved, group.room = 0, 0, 0, most_exchanges(len(members)) * 3 // 4
     for t in members:
-        points += chosen[t]
-    doubtful = False
-    for sweep in range(len(_SWEEPS)):
-        longest, limit, allowance = _SWEEPS[sweep]
-        if points <= _SWEEPS[_WEIGHING][0] and sweep not in (_CONFIRMING - 3 * (not weighed), _PLACES):
-            continue  # One sweep lists all that a few points have.
-        if sweep == _CONFIRMING:
-            doubtful = (
-                _weigh(ledger, group.listed, standings, members) > 3 * (1 - SOLVED) and points <= LONGEST
-            )
-        if (doubtful and sweep in (_CONFIRMING, _CONFIRMING + 1)) or (
-            sweep == _PLACES and not group.cut_short
-        ):
-            continue
-        if sweep == _PLACES:
+        standing, group.points = standings[t], group.points + chosen[t]
+        standing.far = standing.change = standing.blur = standing.weight = 0.0
+        standing.ceiling, standing.believed, standing.cut_short, standing.rival = 1.0, chances[t], False, False
+
+
+@inlined
+def _list_exchanges(search: Search, group: Group, event: Parameters, members: Ints, weighed: bool) -> int:
+    """Sweep until there is a gain, or no more to list. Returns the work done."""
+    standings, work, confirmed = search.standings, 0, False
+    # One sweep lists all the exchanges of a few points.
+    for sweep in range(_CONFIRMING if group.points <= _SHORT else 0, _PLACES + 1):
+        if sweep == _CONFIRMING and work > _CHEAP * group.points:
+            if group.cut_short or _weigh(search.ledger, group.listed, standings, members) > 3 * (1 - SOLVED):
+                continue
+        elif sweep == _PLACES:
+            if not confirmed:
+                _find_variants(search, event.noise, members, group)
+            if not group.cut_short:
+                break
             group.room = most_exchanges(len(members))
-            _find_variants(search, event.noise, members, points, True)
-        work += _sweep(search, group, event, members, longest, limit, allowance, points, sweep)
+        done, finished = _sweep(search, group, event, members, sweep)
+        work, confirmed = work + done, finished and sweep >= _CONFIRMING
         if group.stale or not weighed:
-            break
-    for t in members:
-        chosen[t] = chosen[t] + standings[t].gain > 0
-        standings[t].gain = search.stack.out[t] = 0
-    if weighed and not group.stale:
-        _weigh(ledger, group.listed, standings, members)
-        for j in range(group.moved):
-            standings[ledger.cheapest[j]].rival = True
-        if points > 2 * _SWEEPS[_WEIGHING][0] and not group.cut_short:
-            _find_variants(search, event.noise, members, points, False)
-        for t in members:
-            standing = standings[t]
-            if points > 2 * _SWEEPS[_WEIGHING][0] and points <= 60 and standing.believed < UNWEIGHED:
-                standing.ceiling = min(standing.ceiling, 1 - _UNFOUND * (1 - standing.believed))
+            return work
+    _weigh(search.ledger, group.listed, standings, members)
+    for j in range(group.moved):
+        standings[search.ledger.cheapest[j]].rival = True
+    if not confirmed:
+        _allow_for_unlisted(standings, members, math.inf if group.cut_short else _UNLISTED)
     return work
 
 
-@bare_step
-def _sweep(
-    search: Search,
-    group: Group,
-    event: Parameters,
-    members: Ints,
-    longest: int,
-    limit: float,
-    allowance: int,
-    points: int,
-    sweep: int,
-) -> int:
-    """Search from each chosen point in turn, and return the work done."""
-    standings, picks = search.standings, search.market.picks
-    whole = budget = min(allowance * max(points, 10), _MOST_WORK)
+@inlined
+def _sweep(search: Search, group: Group, event: Parameters, members: Ints, sweep: int) -> tuple[int, bool]:
+    """Search from each chosen point in turn. Returns the work done, and whether every search was finished."""
+    standings, (longest, limit, allowance), finished = search.standings, _SWEEPS[sweep], True
+    whole = budget = min(allowance * max(group.points, 10), _MOST_WORK)
     for t in members:
         standings[t].reached, standings[t].exhausted = 0, False
     for t in members:
         standing = standings[t]
-        if search.reading.chosen[t] and not standing.gain and standing.cut_short == (sweep == _PLACES):
-            granted = min(max(budget, whole // (4 * max(points, 10))), allowance * _MOST_POOLED)
+        if search.reading.chosen[t] and not standing.gain and (sweep == _PLACES or not standing.cut_short):
+            granted = min(max(budget, whole // (4 * max(group.points, 10))), allowance * _MOST_POOLED)
             left = search_from(t, search, group, event, longest, limit, granted)
-            budget, standing.exhausted = budget - granted + left, left < 0
+            budget, standing.exhausted, finished = budget - granted + left, left < 0, finished and left >= 0
     for t in members:
-        mark(picks, search.stack.state, t, 0)
+        mark(search.market.picks, search.stack.state, t, 0)
         standing = standings[t]
         if standing.reached and standings[standing.reached - 1].exhausted:
-            if sweep == _PLACES:
-                standing.ceiling = min(standing.believed, UNWEIGHED)
-            elif sweep < _CONFIRMING or points <= _SWEEPS[_WEIGHING][0]:
+            if sweep == _PLACES and standing.cut_short:
+                standing.ceiling = UNWEIGHED
+            elif sweep < _CONFIRMING or group.points <= _SHORT:
                 standing.cut_short = group.cut_short = True
-    return whole - budget
+    return whole - budget, finished
 
 
-@bare_step
+@bare_kernel
 def _weigh(ledger: Ledger, listed: int, standings: Records, members: Ints) -> float:
     """Turn the weights of the exchanges into chances. Returns the points that they are expected to move far.
 
@@ -164,14 +152,23 @@ def _weigh(ledger: Ledger, listed: int, standings: Records, members: Ints) -> fl
 
 
 @bare_step
-def _find_variants(search: Search, noise: float, members: Ints, points: int, barred: bool) -> None:
-    """Credit each chosen point with the beliefs in the tracks that are the same point, and maybe bar those.
+def _allow_for_unlisted(standings: Records, members: Ints, most: float) -> None:
+    """Belief propagation sums the many costly exchanges that were not listed, and overstates a large sum."""
+    for t in members:
+        standing = standings[t]
+        excess = max(1 - standing.believed - standing.far, 0.0)
+        standing.ceiling = min(standing.ceiling, 1 - excess / (1 + excess / most) - standing.far * (excess > 0))
+
+
+@bare_step
+def _find_variants(search: Search, noise: float, members: Ints, group: Group) -> None:
+    """Credit each chosen point with the beliefs in the tracks that are the same point, and bar those.
 
     In a large group only the points that share a value with a track are tried.
     """
-    reading, picks, standings, few = search.reading, search.market.picks, search.standings, points <= LONGEST
+    reading, picks, standings, few = search.reading, search.market.picks, search.standings, group.points <= LONGEST
     for t in members:
-        if reading.chosen[t] or not (barred or standings[t].believed > 1e-4):
+        if reading.chosen[t] or not (group.cut_short or standings[t].believed > 1e-4):
             continue
         home, least = -1, math.inf
         for j in range(len(members) if few else picks.shape[1]):
@@ -180,5 +177,5 @@ def _find_variants(search: Search, noise: float, members: Ints, points: int, bar
                 square = squared_move(reading, noise, other, t)
                 home, least = (other, square) if square < least else (home, least)
         if home >= 0:
-            standings[home].believed = min(standings[home].believed + standings[t].believed, 1.0)
-            search.stack.out[t] = barred
+            standings[home].believed += standings[t].believed
+            search.stack.out[t] = 1

@@ -24,6 +24,7 @@ class Group:
     last: int
     """The range of its tracks in `Market.members`."""
     event: int
+    points: int
     stale: bool
     """Whether its choice may yet be improved."""
     cut_short: bool
