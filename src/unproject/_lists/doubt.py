@@ -68,7 +68,12 @@ def _reset(group: Group, members: Ints, chosen: Bools, chances: Floats, standing
     for t in members:
         standing, group.points = standings[t], group.points + chosen[t]
         standing.far = standing.change = standing.blur = standing.weight = 0.0
-        standing.ceiling, standing.believed, standing.cut_short, standing.rival = 1.0, chances[t], False, False
+        standing.ceiling, standing.believed, standing.cut_short, standing.rival = (
+            1.0,
+            chances[t],
+            False,
+            False,
+        )
 
 
 @inlined
@@ -157,7 +162,9 @@ def _allow_for_unlisted(standings: Records, members: Ints, most: float) -> None:
     for t in members:
         standing = standings[t]
         excess = max(1 - standing.believed - standing.far, 0.0)
-        standing.ceiling = min(standing.ceiling, 1 - excess / (1 + excess / most) - standing.far * (excess > 0))
+        standing.ceiling = min(
+            standing.ceiling, 1 - excess / (1 + excess / most) - standing.far * (excess > 0)
+        )
 
 
 @bare_step
@@ -166,7 +173,12 @@ def _find_variants(search: Search, noise: float, members: Ints, group: Group) ->
 
     In a large group only the points that share a value with a track are tried.
     """
-    reading, picks, standings, few = search.reading, search.market.picks, search.standings, group.points <= LONGEST
+    reading, picks, standings, few = (
+        search.reading,
+        search.market.picks,
+        search.standings,
+        group.points <= LONGEST,
+    )
     for t in members:
         if reading.chosen[t] or not (group.cut_short or standings[t].believed > 1e-4):
             continue

@@ -15,15 +15,16 @@ from unproject._numerics.jit import bare_kernel
 _TAIL_REACH = 15.0
 """Noise levels."""
 _FEW_MERGES = 0.1
-"""Of the misses. Merging that accounts for fewer is left out of the model."""
+"""Of the faults. Merging that accounts for fewer is left out of the model."""
 
 
 def lay_out(model: Model, events: Bools, points: Tracks, usable: Bools, *, charted: bool) -> Bools:
     """Fit the resolution and the scene of these events to their checked points. Returns the free values."""
     pack, owned = model.pack, taken(model.pack, points)
-    gaps = np.minimum(pack.merge_limit, pack.prior.resolution)
-    _find_gaps(pack.event, *pack.neighbours, owned, gaps)
-    _set_resolution(events, gaps, pack.geometry.r, pack.scales, model.events, model.views)
+    values = pack.start[:: pack.geometry.n].copy(), *pack.neighbours, owned
+    _find_resolution(
+        events, *values, pack.geometry.r, pack.prior.resolution, pack.scales, model.events, model.views
+    )
     model.points, model.histogram = points, chart(pack, points) if charted else NO_HISTOGRAM
     picks, span = share(model, points)
     free, explained = usable & ~owned, [] if pack.geometry.few_views else [_far_values(model, points)]
@@ -42,26 +43,35 @@ def lay_out(model: Model, events: Bools, points: Tracks, usable: Bools, *, chart
 
 
 @bare_kernel
-def _find_gaps(event: Ints, other: Ints, distance: Floats, owned: Bools, gaps: Floats) -> None:
-    """Lower each event's gap to the least between the values of two points."""
-    for v in range(len(event)):
-        if distance[v] < gaps[event[v]] and other[v] >= 0 and owned[v] and owned[other[v]]:
-            gaps[event[v]] = distance[v]
-
-
-@bare_kernel
-def _set_resolution(
-    changing: Bools, gaps: Floats, r: int, scales: Records, events: Records, views: Records
+def _find_resolution(
+    changing: Bools,
+    start: Ints,
+    other: Ints,
+    distance: Floats,
+    owned: Bools,
+    r: int,
+    usual: float,
+    scales: Records,
+    events: Records,
+    views: Records,
 ) -> None:
+    """The least gap between the values of two points; zero if merging accounts for next to no faults."""
+    n = views.shape[1]
     for e in range(len(events)):
-        most, rarest = 0.0, 1.0
-        for i in range(views.shape[1]):
-            most, rarest = max(most, views[e, i].values), min(rarest, views[e, i].miss)
-        merging = most * (0.6 * gaps[e] / scales[e].spread) ** r
-        if changing[e]:
-            events[e].resolution = (
-                gaps[e] if gaps[e] > events[e].noise and merging > _FEW_MERGES * rarest else 0.0
-            )
+        if not changing[e]:
+            continue
+        gap, free, rarest, total = min(scales[e].merge_limit, usual), 0, 1.0, start[e + 1] - start[e]
+        for v in range(start[e], start[e + 1]):
+            free += not owned[v]
+            if distance[v] < gap and other[v] >= 0 and owned[v] and owned[other[v]]:
+                gap = distance[v]
+        for i in range(n):
+            rarest = min(rarest, views[e, i].miss)
+        merging, faults = (
+            total / n * (0.6 * gap / scales[e].spread) ** r,
+            max(rarest, free / (n * max(total, 1))),
+        )
+        events[e].resolution = gap if gap > events[e].noise and merging > _FEW_MERGES * faults else 0.0
 
 
 def share(model: Model, points: Tracks) -> tuple[Ints, Floats]:
