@@ -38,7 +38,7 @@ class Outcome:
     lacking: float
     entropy: float
     explained: float
-    """The values that checked points take."""
+    """The values of the points that are checked, or are seen by all the views that can see them."""
     thorough: bool
     """Whether no track was lost to the width of the beam."""
 
@@ -155,10 +155,9 @@ class Findings:
             return self._log_odds
         if not pack.geometry.spare:
             return np.full(pack.size, _UNTESTABLE)  # Whether the directions leave freedom is asked elsewhere.
-        explained = points.by_event(points.hits, pack.size)
         # An instrument is expected to record points, but not to bury them under strays.
         prior = np.minimum(np.log(pack.spread / model.noise), _KNOWN_INSTRUMENT)
-        prior *= np.minimum(explained / (pack.totals / 2 + 1e-9), 1.0)
+        prior *= np.minimum(self.explained / (pack.totals / 2 + 1e-9), 1.0)
         prior += _PROVEN_BATCH * (pack.prior.weight > 0)
         if np.count_nonzero(estimated := np.isfinite(model.freedom)):
             stated = model.events["known"][estimated] > 0
@@ -168,7 +167,7 @@ class Findings:
             + self.events["entropy"]
             + prior
         )
-        odds[explained == 0] = -_UNTESTABLE
+        odds[points.by_event(None, pack.size) == 0] = -_UNTESTABLE
         return odds
 
 
@@ -204,6 +203,9 @@ def _sum_up(
         if not closing[pool.event[t]]:
             continue
         standing, outcome, score = pool.standings[t], outcomes[pool.event[t]], pool.terms[SCORE, t]
+        views = 0
+        for i in range(n):
+            views += pool.picks[t, i] > HIDDEN
         if pool.chosen[t]:
             point, unclaimed = trust[count], 1.0
             for i in range(n if len(claims) else 0):
@@ -211,14 +213,12 @@ def _sum_up(
             point.probability = unclaimed * min(max(1 - standing.far, 0.0), standing.ceiling)
             point.blur, point.score, point.likelihood = standing.blur, score, pool.terms[LIKELIHOOD, t]
             outcome.certainty *= unclaimed * min(max(1 - standing.change, 0.0), standing.ceiling)
-            # Each exchange is counted by the two or more points that it displaces.
-            outcome.entropy += math.log1p(standing.weight) / 2
-            outcome.explained += 0 if len(claims) else pool.hits[t]
+            if not len(claims) or views == pool.hits[t]:
+                outcome.explained += pool.hits[t]
+            if not len(claims):  # Each exchange is counted by the two or more points that it displaces.
+                outcome.entropy += math.log1p(standing.weight) / 2
             rows[count], count = t, count + 1
         elif is_free(pool.picks, t, pool.owner):
-            views = 0
-            for i in range(n):
-                views += pool.picks[t, i] > HIDDEN
             outcome.lacking += 1 / (
                 1 + math.exp(-score - rate_doubt(events[pool.event[t]], 1, pool.hits[t], views))
             )

@@ -54,7 +54,7 @@ def _sum_odds(
     """Tracks of no more than `fitting` values fit whatever those are, and count for nothing."""
     n = likely.picks.shape[1]
     for e in range(len(odds)):
-        k = fit = entropy = 0.0
+        k = fit = entropy = short = 0.0
         for t in range(likely.offsets[e], likely.offsets[e + 1]):
             chance = likely.chances[t] * (likely.hits[t] > fitting)
             k, fit = k + chance, fit + chance * likely.likelihoods[t]
@@ -67,10 +67,16 @@ def _sum_odds(
             count, used = start[cell + 1] - start[cell], 0.0
             for v in range(start[cell], start[cell + 1]):
                 used, entropy = used + min(held[v], 1.0), entropy + _entropy(1 - held[v])
-            # The ways to pick the values in order, and the points that have one.
-            fit -= math.lgamma(count + 1) - math.lgamma(count - used + 1)
-            fit -= math.lgamma(max(k, used) + 1) - math.lgamma(used + 1) - math.lgamma(max(k - used, 0) + 1)
+            # The ways to pick the values in order, the points that have one, and how many have none.
+            fit -= math.lgamma(count + 1) - math.lgamma(count - used + 1) + _log_choose(max(k, used), used)
+            short += min(max(k - used, 0.0), 1.0)
+        fit -= _log_choose(n, short) + short * math.log(max(k, 1.0))
         odds[e] = fit + math.lgamma(k + 1) + max(entropy, 0.0)
+
+
+@bare_step
+def _log_choose(n: float, k: float) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 @bare_step

@@ -146,12 +146,14 @@ def as_numbers(data: Any, name: str, *, allow_nan: bool = False) -> Numbers:
     """Read a rectangular array of real numbers, without copying one that is float64 already."""
     if isinstance(data, Numbers):
         return data
-    array = _as_array(data, name)
+    array = data if type(data) is np.ndarray else _as_array(data, name)
     kind = array.dtype.kind
-    if kind == "c":
+    if kind == "f" and array.itemsize <= 8:
+        numbers = Numbers(array.astype(np.float64, copy=False))
+    elif kind == "c":
         place = np.unravel_index(np.argmax(array.imag != 0), array.shape) if array.size else ()
         raise InputError(f"{_position(name, place)} is complex; only real numbers are handled")
-    if kind in "biuf":
+    elif kind in "biuf":
         with np.errstate(over="ignore"):
             floats = np.asarray(array, dtype=np.float64)
         wide = array.itemsize > 8 or (kind in "iu" and np.abs(floats).max(initial=0) >= 2.0**53)
