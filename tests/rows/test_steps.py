@@ -13,7 +13,7 @@ from unproject._numerics.matching import pair_points
 from unproject._numerics.scaling import unrepeated_rows
 from unproject._rows.alignment import align
 from unproject._rows.level import Sample, infer_level
-from unproject._rows.seams import is_local, trades
+from unproject._rows.seams import trades
 
 SEEDS = st.integers(0, 10**6)
 
@@ -50,12 +50,12 @@ def test_a_block_that_is_turned_over_is_a_seam(seed):
     move = next(trades(fit, fit.basis @ fit.basis.T, fit.matrix @ difference, 1e-4))
     signs = (difference + 2 * move) / difference
     np.testing.assert_allclose(signs * signs[0], np.repeat([1, -1], [4, 5]), atol=1e-6)
-    assert is_local(fit)
+    assert fit.local
 
 
 def test_dense_directions_have_no_seams():
     fit = LeastSquares(np.random.default_rng(0).standard_normal((200, 20)))
-    assert not is_local(fit)
+    assert not fit.local
     assert not list(trades(fit, fit.basis @ fit.basis.T, fit.matrix @ np.ones(20), 1e-3))
 
 

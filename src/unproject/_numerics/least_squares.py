@@ -14,6 +14,11 @@ EPSILON = float(np.finfo(np.float64).eps)
 MOST_LEVERAGE = 0.9
 """Holding out a row beyond this leverage would amplify its own noise instead."""
 _COPIED = 40_000
+"""Entries of a matrix from which it pays to avoid a copy."""
+_REWEIGHTINGS = 25
+_SAMPLED_ROWS, _FAINT = 5, 0.03
+"""A third of the squares in a row of the hat matrix are below a fifth of their mean if directions are dense,
+and below this if they are local."""
 
 
 class LeastSquares:
@@ -65,6 +70,19 @@ class LeastSquares:
         """The squared singular values."""
         return np.asarray(scipy.linalg.svdvals(self.inverse) ** -2)
 
+    @cached_property
+    def local(self) -> bool:
+        """Whether some rows say next to nothing about many others, as with filters, blocks and masks."""
+        n = len(self.matrix)
+        if self.rank < 4 or n < 4 * _SAMPLED_ROWS:
+            return False
+        rows = np.append(np.arange(0, n, -(-n // _SAMPLED_ROWS)), self.leverage.argmax())
+        ties = (self.rough_basis @ self.rough_basis[rows].T).T.copy() ** 2
+        ties[np.arange(len(rows)), rows] = 0.0
+        ties /= ties.mean(axis=1, keepdims=True) + 1e-30
+        faint = (ties < _FAINT).sum(axis=1) + (ties < _FAINT**6).sum(axis=1)  # Zeros count twice.
+        return bool(faint.max() > n / 3 + 2)
+
     def project(self, points: Floats) -> Floats:
         return _times(self.matrix, points)
 
@@ -113,6 +131,20 @@ def _invert_quickly(matrix: Floats) -> Floats | None:
     size = np.linalg.norm(triangle)
     inverse = lapack.dtrtri(triangle, overwrite_c=True)[0]
     return np.asarray(inverse) if size * np.linalg.norm(inverse) < 4 * d else None
+
+
+def fit_majority(matrix: Floats, targets: Floats, floor: float) -> tuple[Floats, Floats, float]:
+    """Regression with Cauchy's weights, from zero. Returns the solution, its misfit, and their median."""
+    middle = sum(matrix.shape) // 2  # A fit can match as many rows as it has unknowns, so those say nothing.
+    solution, scale = np.zeros(matrix.shape[1]), np.inf
+    for _ in range(_REWEIGHTINGS):
+        misfit = targets - matrix @ solution
+        before, scale = scale, max(float(np.partition(np.abs(misfit), middle)[middle]), floor)
+        if abs(scale / before - 1) < 0.02:
+            break
+        weighted = matrix.T / (1 + (misfit / scale) ** 2)
+        solution = solution + np.linalg.lstsq(weighted @ matrix, weighted @ misfit)[0]
+    return solution, np.abs(misfit), scale
 
 
 def independent_rows(matrix: Floats) -> Ints:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from unproject._model.context import CLOCK
 from unproject._model.problem import Problem
 from unproject._numerics.chance import expected_evidence
-from unproject._planning.engines import Verdict
+from unproject._planning.engines import Verdict, better
 from unproject._planning.ranking import REMOTE, Planned, plan_ordinary_rows
 from unproject._planning.schedule import Lane, Schedule
 from unproject._result.fields import Status
@@ -33,7 +33,9 @@ def search(schedule: Schedule, method: str) -> None:
         schedule.begin(_LEAST if schedule.first_budget < _LEAST else _worthwhile(schedule))
     if not schedule.done and _awaits_agreement(schedule.best):
         seek_rivals(schedule)
-    if not schedule.done:
+    if schedule.done:
+        _try_ordinary_rows(schedule, method)
+    else:
         # Most data has no fault, so the rows that show one are looked for only now.
         schedule.entries[:0] = plan_ordinary_rows(schedule.problem, schedule.entries, method)
         if schedule.entries:
@@ -46,6 +48,17 @@ def _awaits_agreement(verdict: Verdict | None) -> bool:
     """Whether the points are probably right, so that fresh starts are worth more than other solvers."""
     probability = () if verdict is None else verdict.result.probability
     return bool(len(probability)) and min(probability) > 0.5
+
+
+def _try_ordinary_rows(schedule: Schedule, method: str) -> None:
+    """Gross values can drag every start to one wrong fit, so an answer with strays is sought without them."""
+    found = None if schedule.best is None else schedule.best.posterior
+    if found is None or found.best.plain is None or not found.best.unexplained.any():
+        return
+    if cores := plan_ordinary_rows(schedule.problem, schedule.entries, method):
+        aside = Schedule(schedule.problem, cores, schedule.context)
+        aside.carry_on(schedule.work + _SECOND_OPINION)
+        schedule.best = better(schedule.problem, schedule.best, aside.best)
 
 
 def _worthwhile(schedule: Schedule) -> float:

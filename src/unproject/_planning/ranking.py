@@ -94,7 +94,15 @@ def plan_problem(problem: Problem, method: str) -> list[tuple[Planned, Problem]]
     # With few noisy views only the search can tell ghosts from points, and a small search is soon done.
     listed = suits_lists(problem) and (problem.complete or is_small(problem.design, problem.counts))
     first = "search" if listed else None
-    return sorted(entries, key=lambda pair: (pair[0].method != first, pair[0].expected_seconds))
+    # Message passing assumes dense directions. On local ones all its starts can fall into the same trap.
+    last = "message-passing" if problem.complete and problem.derived(make_frame).fit.local else None
+    return sorted(
+        entries,
+        key=lambda pair: (
+            pair[0].method != first,
+            pair[0].expected_seconds * (1 + 9 * (pair[0].method == last)),
+        ),
+    )
 
 
 def plan_ordinary_rows(

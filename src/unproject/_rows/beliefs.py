@@ -150,7 +150,11 @@ def _hand_back(
         for j in range(k):
             belief[i, j] = doubt[i] * field[i, j]
             change, size = change + (fitted[i, j] - before[i, j]) ** 2, size + fitted[i, j] ** 2
-    return fitted, field, math.sqrt(change / size)
+    return (
+        fitted,
+        field,
+        math.sqrt(change / size) if size < 1e12 * n else 0.0,
+    )  # A run that diverges ends too.
 
 
 def converge(problem: Problem, context: Context) -> Generator[float, None, Floats | None]:

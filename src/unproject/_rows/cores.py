@@ -6,13 +6,13 @@ import numpy as np
 
 from unproject._model.problem import Problem
 from unproject._model.types import Bools
+from unproject._numerics.least_squares import fit_majority
 from unproject._rows.frame import CLEAN, Frame, make_frame
 
 _ORDINARY = 5.0
 """Times the median misfit of a row's mean; 3.4 standard deviations."""
 _GROSS = 8.0
 """Times the median spread of a row, which one row in ten million passes if there are two points."""
-_REWEIGHTINGS = 25
 
 
 def full_rows(problem: Problem) -> Problem | None:
@@ -39,15 +39,8 @@ def _part(problem: Problem, kept: Bools, k: int) -> Problem | None:
 
 def _ordinary_means(frame: Frame) -> Bools:
     """A stray moves its row's mean off the centroid's projection, which a robust regression finds."""
-    basis, misfit = frame.fit.basis, frame.mean_misfit
-    middle = (frame.n + frame.fit.rank) // 2  # A fit can match any `rank` rows, so those say nothing.
-    for _ in range(_REWEIGHTINGS):
-        scale = max(np.partition(np.abs(misfit), middle)[middle], CLEAN * frame.rounding)
-        weighted = basis.T / (1 + (misfit / scale) ** 2)
-        misfit = misfit - basis @ np.linalg.lstsq(weighted @ basis, weighted @ misfit)[0]
-        if np.partition(np.abs(misfit), middle)[middle] > 0.98 * scale:
-            break
-    return np.asarray(np.abs(misfit) < _ORDINARY * scale)
+    _, misfit, scale = fit_majority(frame.fit.basis, frame.mean_misfit, CLEAN * frame.rounding)
+    return misfit < _ORDINARY * scale
 
 
 def _ordinary_sizes(frame: Frame) -> Bools:

@@ -25,16 +25,11 @@ from unproject._rows.faults import read_faulty, read_faulty_instead
 from unproject._rows.frame import make_frames
 from unproject._rows.odds import DECISIVE
 from unproject._rows.reading import Reading, read_plain
-from unproject._rows.seams import is_local
-from unproject._rows.unfound import COVERED, MISSED_BY_A_START, Appraisal, appraise
+from unproject._rows.unfound import COVERED, ENOUGH_STARTS, TWINS, Appraisal, appraise, unsearched
 
 _MOST_HANDOVERS = 30
 _CLEARLY_BETTER = 1.0
 """The lead in log-likelihood at which a rival takes over. Below it two readings could hand over for ever."""
-_TWINS = 1e-5
-"""The prior odds of points so symmetric that others have the same projections."""
-_ENOUGH_STARTS = 4
-"""That agree; or twice as many, while more of them would still lift a doubt."""
 _NEARLY_ALL = 0.8
 _MOST_ALTERNATIVES = 8
 
@@ -52,9 +47,17 @@ class Posterior:
     @property
     def doubtful(self) -> bool:
         """Whether the best reading is off the plain model, and has yet to see a real search."""
-        return (
-            self.best.level.excess or self.best.seen is not None or self.appraisal.unfound.max() > 1 - SOLVED
-        )
+        doubt = max(self.appraisal.unfound.max(), self.appraisal.twins)
+        return self.best.level.excess or self.best.seen is not None or doubt > 1 - SOLVED
+
+    @property
+    def starts_needed(self) -> int:
+        """How many must agree before the search can end."""
+        appraisal = self.appraisal
+        left = unsearched(len(self.origins)) * (appraisal.suspect + appraisal.unfound.sum())
+        if left > (1 - SOLVED) / ENOUGH_STARTS or appraisal.twins > TWINS:
+            return 2 * ENOUGH_STARTS
+        return ENOUGH_STARTS * (self.doubtful or not (self.best.clean or len(self.best.points) == 1))
 
 
 def weigh(
@@ -89,7 +92,7 @@ def _read(
     for frame in problem.derived(make_frames) if not readings else ():
         # Where rows are local, a start that is worse for now may be only a few seams from the answer.
         comparable = (
-            beside and beside.frame.scaling is frame.scaling and not (independent and is_local(frame.fit))
+            beside and beside.frame.scaling is frame.scaling and not (independent and frame.fit.local)
         )
         ceiling = beside.ceiling if beside and comparable else math.inf
         if (plain := read_plain(frame, points, deadline, ceiling)) is None:
@@ -119,10 +122,10 @@ def _climb(
     passed: list[Reading] = []
     for _ in range(_MOST_HANDOVERS):
         found = Posterior(reading, appraise(reading, candidate), origins)
-        for start in _rival_starts(found):
+        for start in _rival_starts(problem, found):
             if (rival := _read_rival(problem, start, reading)) is None:
                 continue
-            if _is_better(rival, reading) and _lacks(reading, rival).any():
+            if _is_better(rival, reading):
                 passed += [reading, *found.rivals]
                 # The law of the noise was chosen for the reading that has just lost.
                 again = (
@@ -140,12 +143,13 @@ def _climb(
     return found
 
 
-def _rival_starts(found: Posterior) -> Iterator[Floats]:
+def _rival_starts(problem: Problem, found: Posterior) -> Iterator[Floats]:
     reading, appraisal = found.best, found.appraisal
     frame = reading.frame
+    yield from rivals.replacements(problem, reading)
     if frame.k == 1 or not frame.spread:
         return
-    local = is_local(frame.fit)
+    local = frame.fit.local
     if reading.hopeless and not local:
         return
     few = frame.n < 2 * frame.d * frame.k and frame.n <= 100
@@ -159,6 +163,7 @@ def _rival_starts(found: Posterior) -> Iterator[Floats]:
     if appraisal.listing is not None and appraisal.listing.size:
         yield from rivals.other_cover(reading, appraisal.listing, appraisal.gate)
     if not reading.clean:
+        yield from rivals.erasures(reading)
         yield from rivals.shakes(reading)
         yield from rivals.block_trades(reading)
 
@@ -212,8 +217,8 @@ def _weight(found: Posterior, rival: Reading) -> float:
         apart = np.sum((np.sort(best.fit.predicted) - np.sort(rival.fit.predicted)) ** 2)
         variance = min(apart / best.level.noise**2, 2 * moved * min(fit.rank, fit.spare)) + 1e-9
         # Chance promises a total weight, and so more rivals the further they lag.
-        chance = math.exp(min(lead - appraisal.chance, DECISIVE)) + appraisal.unfound.sum()
-        lead = min(lead, float(lead**2 / (8 * variance) + math.log1p(chance / _TWINS)))
+        chance = math.exp(min(lead - appraisal.chance, DECISIVE)) + appraisal.regrouped
+        lead = min(lead, float(lead**2 / (8 * variance) + math.log1p(chance / TWINS)))
     return math.exp(min(-lead, DECISIVE))
 
 
@@ -253,10 +258,11 @@ def _restated(problem: Problem, evidence: Evidence, found: Posterior) -> Evidenc
     return evidence if found is evidence.state else _evidence(problem, found)
 
 
-def _share_out(found: Posterior, unsearched: float) -> tuple[Floats, float, Floats, tuple[Floats, ...]]:
+def _share_out(found: Posterior) -> tuple[Floats, float, Floats, tuple[Floats, ...]]:
     """The odds against each point and against the whole set; the errors; and the weightiest rivals."""
     best, appraisal = found.best, found.appraisal
-    against, stderr = appraisal.unchecked + unsearched * appraisal.unfound, appraisal.stderr.copy()
+    against = appraisal.unchecked + unsearched(len(found.origins)) * appraisal.unfound
+    stderr = appraisal.stderr.copy()
     total, alternatives = float(against.sum()), []
     others = [(_weight(found, rival), rival.points) for rival in found.rivals]
     others += [swap for swap in appraisal.swaps if not _is_among(swap[1], found)]
@@ -272,16 +278,13 @@ def _share_out(found: Posterior, unsearched: float) -> tuple[Floats, float, Floa
 
 def _evidence(problem: Problem, found: Posterior) -> Evidence:
     best, appraisal = found.best, found.appraisal
-    unsearched = MISSED_BY_A_START ** min(max(len(found.origins) - 1, 0), 2 * _ENOUGH_STARTS)
-    against, total, stderr, alternatives = _share_out(found, unsearched)
-    log_odds = appraisal.chance if best.hopeless else appraisal.log_odds(best.clean, unsearched)
-    weights, unexplained = best.frame.scaling.weights, _unexplained(problem, best)
+    against, total, stderr, alternatives = _share_out(found)
+    log_odds = appraisal.chance if best.hopeless else appraisal.log_odds(best.clean, len(found.origins))
+    weights, unexplained = best.frame.scaling.weights, best.unexplained
     misfit, lacking = best.misfit / weights[:, None] * appraisal.finer, _lacking(problem, best, unexplained)
     veto = appraisal.veto or (None if _is_inside(best) else "The points that fit lie outside the bounds.")
     known = best.level.dof > 0 or problem.design.stated_noise is not None
     noise = best.level.noise * appraisal.finer / (best.frame.stated_noise or 1)
-    liftable = unsearched * (appraisal.suspect + appraisal.unfound.sum()) > (1 - SOLVED) / _ENOUGH_STARTS
-    needed = _ENOUGH_STARTS * (2 if liftable else found.doubtful or not (best.clean or len(against) == 1))
     # A reading that is both off the model and in doubt is likelier a trap that many starts fall into.
     credible = log_odds > 0 and not ((found.doubtful or against.min() >= 1) and appraisal.chance < 0)
     return Evidence(
@@ -299,7 +302,7 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
         noise_profile=1 / weights if problem.design.noise is None and np.ptp(weights) else None,
         residual=np.array([math.sqrt(np.vdot(misfit, misfit) / np.count_nonzero(best.assignment >= 0))]),
         lacking=np.array([lacking]),
-        exhausted=np.array([len(found.origins) >= needed and credible and not veto]),
+        exhausted=np.array([len(found.origins) >= found.starts_needed and credible and not veto]),
         # Among chance fits there are always rivals, and they show no ambiguity.
         alternatives={0: alternatives} if alternatives and appraisal.chance > 0 else {},
         veto={0: veto} if veto else {},
@@ -311,14 +314,6 @@ def _evidence(problem: Problem, found: Posterior) -> Evidence:
 def _is_among(points: Floats, found: Posterior) -> bool:
     errors = np.broadcast_to(found.best.tolerance.mean(axis=0), points.shape)
     return any((pair_points(points, errors, rival.points) >= 0).all() for rival in found.rivals)
-
-
-def _unexplained(problem: Problem, reading: Reading) -> Bools:
-    if reading.seen is None:
-        return np.zeros_like(problem.present)
-    left, (rows, points) = problem.present.copy(), np.nonzero(reading.seen)
-    left[rows, reading.assignment[rows, points]] = False
-    return left
 
 
 def _lacking(problem: Problem, reading: Reading, unexplained: Bools) -> float:

@@ -67,7 +67,7 @@ def _looks_faulty(plain: Reading) -> bool:
     squares = plain.misfit**2 / slack
     if frame.k > 1:
         squares = plain.fit.residual**2 / slack + plain.fit.doubt
-        scores.append(_kurtosis(plain.labelled.residual**2 / slack) * (1 - 1 / frame.k))
+        scores.append(_kurtosis(plain.misfit**2 / slack) * (1 - 1 / frame.k))
     sizes = np.abs(plain.fit.predicted + (frame.directions @ frame.centroid)[:, None])
     sizes -= sizes.mean()
     trend = max(float(np.vdot(squares / (squares.mean() + 1e-300), sizes)), 0) ** 2 / (
@@ -198,6 +198,8 @@ class FaultyReading(Reading):
         self.clean = noise <= CLEAN * frame.rounding
         self.labelled = replace(self.labelled, seen=seen)
         self.assignment = np.where(seen, np.take_along_axis(em.order, places, axis=1), -1)
+        self.unexplained = problem.present.copy()
+        self.unexplained[np.nonzero(seen)[0], self.assignment[seen]] = False
         self.misfit = seen * (taken - em.predicted)
         dofs = np.maximum(counts - frame.fit.rank, 0) * share
         self.squares = (noises**2 * dofs, dofs)
@@ -212,7 +214,8 @@ class FaultyReading(Reading):
         self.log_likelihood = share * (entropy @ em.slack.mean(axis=1) - strays) - fitted - self.level.price
         self.log_likelihood += share * log_jacobian(scaling, problem.counts, k)
         self._estimate_errors(em, share)
-        self.unchecked = _unchecked(frame, seen) if missed else self.unchecked
+        if missed:
+            self.unchecked = _unchecked(frame, seen) + _only_zeros(frame, seen, taken)
 
     def _estimate_errors(self, em: _Fit, share: float) -> None:
         """Huber's sandwich, since weights taken from the residuals make them look smaller than they are."""
@@ -243,6 +246,15 @@ def _unchecked(frame: Frame, seen: Bools) -> Floats:
         held_out = np.where(seen[:, j], 1 / np.maximum(1 - reach, 1e-9), 1 + reach)
         odds[j] = min((held_out * (1 - frame.fit.leverage)).max() / _STRIPPED, 1.0) ** 4
     return odds
+
+
+def _only_zeros(frame: Frame, seen: Bools, taken: Floats) -> Floats:
+    """For each point, the odds that it is the zeros of a dead detector, which fit the origin exactly.
+
+    Unlike a point they do not come one to a row, so each row that holds one is about a nat against them.
+    """
+    rows = seen[frame.fit.squared_lengths > 0].sum(axis=0)
+    return np.asarray(~(seen * taken).any(axis=0) * ~seen.all(axis=0) * np.exp(PRICE - rows))
 
 
 def read_faulty(

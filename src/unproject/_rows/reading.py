@@ -11,7 +11,6 @@ import scipy.special
 
 from unproject._model.context import Deadline
 from unproject._model.types import Bools, Floats, Ints
-from unproject._numerics.chance import ODDS, expected_evidence
 from unproject._numerics.scaling import log_jacobian
 from unproject._rows.alternation import alternate, pick, ranks
 from unproject._rows.errors import unit_variances
@@ -54,6 +53,11 @@ class Reading:
     def assignment(self) -> Ints:
         """Shape (n, k): where in the caller's row each point's value stands, or -1."""
         return pick(self.frame.order, self.places)
+
+    @cached_property
+    def unexplained(self) -> Bools:
+        """Shape (n, m): the caller's values that no point takes."""
+        return np.zeros_like(self.frame.problem.present)
 
     @cached_property
     def misfit(self) -> Floats:
@@ -131,6 +135,11 @@ class Reading:
         doubt = 0.0 if self.hopeless else 1.0
         return unit_variances(self.frame, replace(self.fit, doubt=doubt * self.fit.doubt), self.deadline)
 
+    @property
+    def sway(self) -> float:
+        """How far the doubt over labels can move a point, in squared standard errors."""
+        return float(self.frame.fit.leverage @ self.fit.doubt.max(axis=1)) / self.level.noise**2
+
     @cached_property
     def lost(self) -> float:
         """The largest share of a point's information that the doubt over labels takes."""
@@ -164,10 +173,7 @@ def read_plain(frame: Frame, points: Floats, deadline: Deadline, ceiling: float 
     if noise > ceiling:
         return None
     rough = Reading(frame, fit := settle(frame, arranged, np.zeros_like(arranged)), deadline)
-    if rough.clean or labels_are_sure(frame, fit) or (fit.level.excess and rough.hopeless):
-        return rough
     # Sorting understates the noise, so a fit that is hopeless at that level needs no polish.
-    shape = replace(frame.shape, bits=math.log2(frame.spread / fit.noise))
-    if not ample and expected_evidence(shape) < -ODDS:
+    if rough.clean or labels_are_sure(frame, fit) or ((fit.level.excess or not ample) and rough.hopeless):
         return rough
     return Reading(frame, polish(frame, fit.predicted, fit.noise, deadline), deadline)

@@ -9,15 +9,17 @@ import numpy as np
 
 from unproject._model.context import Deadline
 from unproject._model.likelihood import same_point_radius
+from unproject._model.problem import Problem
 from unproject._model.types import Floats, Ints
 from unproject._numerics.freedom import exchange_blocks
-from unproject._numerics.least_squares import LeastSquares
-from unproject._rows.cover import Pool
+from unproject._numerics.least_squares import LeastSquares, fit_majority
+from unproject._rows.alternation import pick
+from unproject._rows.cover import Pool, nearest_places
 from unproject._rows.frame import Frame
-from unproject._rows.meeting import consistent_points, probes
+from unproject._rows.meeting import GATE, consistent_points, probes
 from unproject._rows.odds import DECISIVE
 from unproject._rows.reading import Reading
-from unproject._rows.seams import clustering, is_local, trades
+from unproject._rows.seams import clustering, trades
 
 _CHEAP_LISTING = 5e4
 """Work, in probes, spent on listing all solutions of data that shows no special structure."""
@@ -81,7 +83,7 @@ def seams(reading: Reading) -> Iterator[Floats]:
 def lies_along_a_seam(reading: Reading) -> bool:
     """Whether the misfit is concentrated in rows that see the same coordinates. Noise is not."""
     frame, rows = reading.frame, _thinned(reading.frame)
-    if reading.clean or len(rows) ** 2 > _SEAM_WORK or not is_local(frame.fit):
+    if reading.clean or len(rows) ** 2 > _SEAM_WORK or not frame.fit.local:
         return False
     residual = reading.labelled.residual
     squares = (residual**2 if reading.seen is None else np.where(reading.seen, residual**2, np.inf)).sum(
@@ -111,13 +113,45 @@ def _suspect_pairs(reading: Reading) -> Ints:
 def shakes(reading: Reading) -> Iterator[Floats]:
     """Points a few standard errors away. With few rows and unsure labels, another peak may be that near."""
     frame, noise = reading.frame, reading.level.noise
-    doubt = float(frame.fit.leverage @ reading.fit.doubt.max(axis=1)) / (frame.fit.rank * noise**2)
-    if doubt < 0.02 or frame.n > _CROWDED * frame.fit.rank or frame.values.size > _SMALL:
+    if (
+        reading.sway < 0.02 * frame.fit.rank
+        or frame.n > _CROWDED * frame.fit.rank
+        or frame.values.size > _SMALL
+    ):
         return
     rng = np.random.default_rng(0)  # The verdict on given points must not depend on the caller's seed.
     for size in _SHAKES:
         shake = frame.fit.inverse @ rng.standard_normal((frame.fit.rank, frame.k)) * (size * noise)
         yield frame.points(reading.fit.offsets + shake - shake.mean(axis=1, keepdims=True))
+
+
+def erasures(reading: Reading) -> Iterator[Floats]:
+    """The points that the surest rows give alone. With few spare rows, wrong labels can pass for noise.
+
+    They hold each other in place, but all lie where values are close, and the other rows then fit far better.
+    """
+    frame, fit, level = reading.frame, reading.frame.fit, reading.level
+    if fit.spare > fit.rank or (level.vouched and not level.excess) or not reading.fit.doubt.any():
+        return
+    sureness = (np.diff(frame.values) * np.diff(np.sort(reading.fit.predicted))).min(axis=1)
+    rows, values = np.argsort(sureness)[: 3 * fit.spare // 4], reading.values.copy()
+    slack = np.eye(len(rows)) * (1 + 1e-9) - fit.basis[rows] @ fit.basis[rows].T
+    values[rows] -= np.linalg.solve(slack, fit.misfit(values)[rows])
+    yield frame.points(fit.solve(values))
+
+
+def replacements(problem: Problem, reading: Reading) -> Iterator[Floats]:
+    """The points once the one with most misses gives way to any that the values left in those rows show."""
+    if reading.seen is None:
+        return
+    frame, worst = reading.frame, reading.seen.sum(axis=0).argmin()
+    rows, places = np.nonzero(reading.unexplained & ~reading.seen[:, [worst]])
+    if len(rows) <= frame.d:
+        return
+    values, gate = problem.values[rows, places, 0] * frame.scaling.weights[rows], GATE * reading.level.noise
+    point, misfit, _ = fit_majority(frame.directions[rows], values, gate)
+    if np.count_nonzero(misfit < gate) > frame.d:
+        yield np.vstack([np.delete(reading.points, worst, axis=0), point * frame.scaling.units])
 
 
 def mirror_images(reading: Reading) -> Iterator[Floats]:
@@ -128,13 +162,12 @@ def mirror_images(reading: Reading) -> Iterator[Floats]:
         yield frame.points(-offsets)
     if not 1 < frame.d <= 3 or frame.values.size * frame.n > 100 * _SMALL:
         return
-    units, centred = frame.scaling.units, offsets.T * frame.scaling.units
-    normals = frame.directions[frame.distinct] / units
-    normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
-    images = centred - 2 * (normals @ centred.T)[:, :, None] * normals[:, None]
-    seen = np.sort(frame.directions @ (images / units).transpose(0, 2, 1), axis=2)
-    for image in images[np.abs(seen - frame.values).mean(axis=(1, 2)) < gate][:2]:
-        yield frame.points((image / units).T)
+    # Twins have the same covariance, so a mirror between them is orthogonal in its metric.
+    along = reading.fit.predicted[frame.distinct]
+    along = along / (np.linalg.norm(along, axis=1, keepdims=True) + frame.rounding)
+    images = offsets - 2 * (along @ offsets.T)[:, :, None] * along[:, None]
+    misfits = np.abs(np.sort(frame.directions @ images, axis=2) - frame.values).mean(axis=(1, 2))
+    yield from map(frame.points, images[misfits < gate][:2])
 
 
 def block_trades(reading: Reading) -> Iterator[Floats]:
@@ -168,6 +201,11 @@ def list_all(frame: Frame, noise: float, on_grid: bool, deadline: Deadline) -> F
 def other_cover(reading: Reading, pool: Floats, noise: float) -> Iterator[Floats]:
     """A second way to use every value once, from the offsets of points that each fit."""
     frame = reading.frame
+    if (
+        pool.shape[1] > frame.k
+    ):  # A listing checks only some rows, and a cover by ghosts would hide a true one.
+        used = pick(frame.values, nearest_places(frame.values, frame.directions @ pool))
+        pool = pool[:, np.abs(frame.fit.misfit(used)).max(axis=0) < GATE * noise]
     both = Pool(frame, np.hstack([reading.fit.offsets, pool]), noise)
     if (other := both.cover_without(both.member[: frame.k], reading.deadline)) is not None:
         yield frame.points(other)

@@ -27,22 +27,6 @@ _ALIKE = 0.1
 """Moves that differ by this share of their size lead to the same place."""
 _RESOLUTION = 1e-7
 """Costs are differences of squares, which keep half of float64's digits."""
-_SAMPLED_ROWS = 5
-_FAINT = 0.03
-"""A third of a row's ties are below a fifth of their mean square if directions are dense, and below this if
-they are local."""
-
-
-def is_local(fit: LeastSquares) -> bool:
-    """Whether some rows say next to nothing about many of the others."""
-    n = len(fit.matrix)
-    if fit.rank < 4 or n < 4 * _SAMPLED_ROWS:
-        return False
-    rows = np.append(np.arange(0, n, -(-n // _SAMPLED_ROWS)), fit.leverage.argmax())
-    ties = (fit.rough_basis @ fit.rough_basis[rows].T).T ** 2
-    ties[np.arange(len(rows)), rows] = 0.0
-    faint = np.count_nonzero(ties < _FAINT * ties.mean(axis=1, keepdims=True), axis=1)
-    return bool(faint.max() > n / 3 + 2)
 
 
 def trades(fit: LeastSquares, hat: Floats, differences: Floats, noise: float) -> Iterator[Floats]:

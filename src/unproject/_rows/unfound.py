@@ -26,10 +26,14 @@ from unproject._rows.law import HARMLESS
 from unproject._rows.odds import DECISIVE, log_odds
 from unproject._rows.precision import Sharpened, disagrees, sharpen
 from unproject._rows.reading import Reading
-from unproject._rows.seams import is_local
 
-MISSED_BY_A_START = 0.2
+_MISSED_BY_A_START = 0.2
 """The chance that one more independent start reaches the same wrong reading, and not a better one."""
+ENOUGH_STARTS = 4
+"""That agree; or twice as many, while more of them would still lift a doubt."""
+TWINS, _PATTERNED_TWINS = 1e-5, 0.05
+"""The prior odds of points so placed that others have the same projections; and the same where directions and
+points both have a pattern, as measured for sparse signals under Hadamard masks."""
 _TEMPERING, _ROUGHNESS, _BY_CHANCE = 0.35, 0.5, 0.2
 """The expected weight of chance readings is mostly that of rare ones, so under noise their real weight is
 a power of it, times a factor. Each unknown that labels leave in doubt adds peaks that share points. Fitted
@@ -73,9 +77,13 @@ class Appraisal:
     """For each point, the odds of the readings without it that more starts could find."""
     chance: float = -math.inf
     """The log odds against all the readings that fit by chance, as expected before any search."""
+    regrouped: float = 0.0
+    """The part of `unfound`, in all, that is for close points relabelled among themselves."""
     roughness: float = 0.0
     suspect: float = 0.0
     """The odds that a better reading exists, because the whole fits worse than it should."""
+    twins: float = 0.0
+    """The prior odds of a twin that no listing would have shown. A start is as likely to reach it."""
     swaps: list[tuple[float, Floats]] = field(default_factory=list)
     """The odds and the points of rivals that differ in one row."""
     listing: Floats | None = None
@@ -87,15 +95,15 @@ class Appraisal:
     precise_points: Objects | None = None
     veto: str | None = None
 
-    def log_odds(self, clean: bool, unsearched: float) -> float:
-        """Against all the readings not found, of which independent starts have left a share `unsearched`."""
+    def log_odds(self, clean: bool, starts: int) -> float:
+        """Against all the readings not found, once so many independent starts have agreed."""
+        left = unsearched(starts)
+        odds = [math.log(left * self.suspect + self.twins / 2 ** min(max(starts - 1, 0), 99) + 1e-300)]
         if clean:
-            return self.chance - _EXACT_MARGIN
-        odds = [
-            math.log(unsearched * _BY_CHANCE) - _TEMPERING * (self.chance - self.roughness),
-            math.log(unsearched * self.suspect + 1e-300),
-            math.log(_TRAP) - _TRAP_TEMPERING * self.chance,
-        ]
+            odds += [_EXACT_MARGIN - self.chance]
+        else:
+            odds += [math.log(left * _BY_CHANCE) - _TEMPERING * (self.chance - self.roughness)]
+            odds += [math.log(_TRAP) - _TRAP_TEMPERING * self.chance]
         return -float(np.logaddexp.reduce(odds))
 
     def admits(self, rival: Reading) -> bool:
@@ -107,6 +115,11 @@ class Appraisal:
             sharpen(rival.frame, rival.places, bits, rival.deadline).log_noise
             < self.sharpened.log_noise + DECISIVE
         )
+
+
+def unsearched(starts: int) -> float:
+    """The share of the other readings that so many agreeing starts have left unfound."""
+    return _MISSED_BY_A_START ** min(max(starts - 1, 0), 2 * ENOUGH_STARTS)
 
 
 def appraise(reading: Reading, candidate: Candidate) -> Appraisal:
@@ -174,11 +187,22 @@ def _list(found: Appraisal, reading: Reading, candidate: Candidate) -> bool:
     given = None if candidate.pool is None else frame.offsets(candidate.pool)
     whole = given if candidate.exhaustive else rivals.list_all(frame, found.gate, grid > 0, reading.deadline)
     found.listing = given if whole is None else whole
+    found.twins = _twin_odds(reading) if whole is None else 0.0
     if grid and whole is None:
         # On a grid a wrong labelling misses by whole steps or not at all, so an exact fit is no miracle.
         sharpening = min(reading.labelled.sharpening, math.log(noise / grid))
         reading.labelled = replace(reading.labelled, sharpening=sharpening)
     return whole is not None and grid > 0
+
+
+def _twin_odds(reading: Reading) -> float:
+    """Points in general position have no twin. Coordinates that vanish or repeat show that these are not."""
+    frame = reading.frame
+    if frame.fit.local:
+        sizes = np.sort(np.abs(reading.points[1:] - reading.points[0]))
+        if np.mean(np.diff(sizes) < 2 * np.median(reading.tolerance)) > 1 / 3:
+            return _PATTERNED_TWINS
+    return TWINS * (len(frame.distinct) <= frame.k * (frame.fit.rank - 1))
 
 
 def _weigh_neighbours(found: Appraisal, reading: Reading) -> None:
@@ -208,9 +232,9 @@ def _weigh_neighbours(found: Appraisal, reading: Reading) -> None:
                 blur[group] = np.maximum(blur[group], hidden * math.sqrt(frame.n / frame.fit.rank))
                 found.unchecked[group] += hidden > max(_ESTABLISHED * frame.spread, 100 * frame.rounding)
             elif frame.fit.rank > 1 and k > 2:
-                found.unfound[group] += math.exp(min(-odds[each], DECISIVE)) * (
-                    1 if reading.clean else _REGROUPED
-                )
+                weight = math.exp(min(-odds[each], DECISIVE)) * (1 if reading.clean else _REGROUPED)
+                found.unfound[group] += weight
+                found.regrouped += weight * len(group)
     if blur.any():
         floor = np.outer(blur, np.linalg.norm(frame.fit.inverse, axis=1) * frame.scaling.units)
         found.stderr = np.maximum(found.stderr, floor)
@@ -222,7 +246,8 @@ def _weigh_misfit(found: Appraisal, reading: Reading, gaps: Floats) -> None:
     sizes = np.minimum((reading.noises / (_TELLING * gaps + frame.rounding)) ** 2, 1.0)
     if level.excess or (reading.seen is not None and not level.vouched):
         # A wrong stretch of local rows shows only at its ends, so there no misfit is too small to count.
-        found.suspect = 1.0 if is_local(frame.fit) else float(np.median(sizes))
+        # Nor is any where labels in doubt sway the fit, since it may have absorbed most of their error.
+        found.suspect = 1.0 if frame.fit.local else min(float(np.median(sizes)) + reading.sway, 1.0)
     if dof.min() < 1:
         found.unchecked += (dof < 1) * (frame.fit.spare > 0)
         return
