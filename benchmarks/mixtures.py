@@ -134,7 +134,7 @@ def grouped(rng, quick, path):
         ["subjects", "MixedLinearRegression", "flexmix, one start", "ratio"],
     )
     for count in (100,) if quick else (100, 2000):
-        (table, response, groups, *_), starts = subjects(rng, count, 1), seeds(rng, 2 if quick else 7)
+        (table, response, groups, *_), starts = subjects(rng, count, 1), seeds(rng, 5 if quick else 15)
         runs = [
             timed(MixedLinearRegression(random_state=seed).fit, table, response, groups=groups)
             for seed in starts
