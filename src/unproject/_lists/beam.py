@@ -172,9 +172,10 @@ def _offer(
 ) -> tuple[int, float, int]:
     """Offer each hypothesis the values in its gate, and a miss. Returns the offers, best and work."""
     r, now, root, effort = len(sizes[1]), depth & 1, beam.root, plan.efforts[event]
-    expected, gate = effort.miss * (depth + 1), effort.gate
-    allowed = expected + _DEVIATIONS * math.sqrt(expected * (1 - effort.miss)) + (expected > 0)
     cell, size, best, work = event * plan.routes.shape[1] + view, 0, -math.inf, 0
+    expected, gate = effort.miss * (depth + 1), effort.gate
+    height = 1 / grid.frame[cell, 1, 1] if grid.frame[cell, 1, 1] else math.inf
+    allowed = expected + _DEVIATIONS * math.sqrt(expected * (1 - effort.miss)) + (expected > 0)
     for h in range(alive):
         peak = _predict(sizes, plan, beam, view, now, h, effort.variance)
         fixed, total = beam.tallies[now, h, 1] >= plan.fixing, beam.totals[now, h]
@@ -182,8 +183,12 @@ def _offer(
         most = HELD if not plan.listing or (fixed and not beam.tallies[now, h, 2]) else FREE
         rows = 0 if plan.once and depth > view else grid.layout[cell, 2]
         x, y, across, tall, slope, thick = _ellipse(r, root, gate)
+        bottom = grid.frame[cell, 1, 0] - y
         for row in range(bin_of(grid, cell, 1, y - tall), min(bin_of(grid, cell, 1, y + tall) + 1, rows)):
-            left, right = _span(grid, cell, row, y, tall, slope)
+            # The gate's middle line runs this far below and above its centre within the row.
+            low = max(bottom + row * height, -tall) if row else -tall
+            high = min(bottom + (row + 1) * height, tall) if row + 1 < rows else tall
+            left, right = min(slope * low, slope * high), max(slope * low, slope * high)
             base = grid.layout[cell, 0] + row * grid.layout[cell, 1]
             first = grid.bins[base + bin_of(grid, cell, 0, x + max(left - thick, -across))]
             last = grid.bins[base + bin_of(grid, cell, 0, x + min(right + thick, across)) + 1]
@@ -223,18 +228,6 @@ def _ellipse(r: int, root: Floats, gate: float) -> tuple[float, float, float, fl
     height = math.sqrt(shear * shear + rest * rest)
     slope, thick = deviation * shear / (height * height), reach * deviation * rest / height
     return root[r, 0], root[r, 1], reach * deviation, reach * height, slope, thick
-
-
-@bare_step
-def _span(grid: Grid, cell: int, row: int, y: float, tall: float, slope: float) -> tuple[float, float]:
-    """How far left and right of its centre the gate's middle line runs within one row of the grid."""
-    low, high = -tall, tall
-    if grid.frame[cell, 1, 1]:
-        step = 1 / grid.frame[cell, 1, 1]
-        edge = grid.frame[cell, 1, 0] + row * step - y
-        low = max(low, edge) if row else low
-        high = min(high, edge + step) if row + 1 < grid.layout[cell, 2] else high
-    return min(slope * low, slope * high), max(slope * low, slope * high)
 
 
 @bare_step
@@ -278,6 +271,7 @@ def _advance(
 ) -> int:
     """Make hypotheses of the offers that stay, and return their number."""
     d, now, alive, slots = len(sizes[0]), depth & 1, 0, 0
+    finishing = plan.listing and depth + 1 == plan.routes.shape[1]
     for h in range(parents):
         beam.children[beam.tallies[now, h, 3], 0] = beam.children[beam.tallies[now, h, 3], 1] = -1
     for j in range(size):
@@ -301,7 +295,8 @@ def _advance(
         beam.tallies[1 - now, alive, 1] = beam.tallies[now, h, 1] + 1 - missed
         beam.tallies[1 - now, alive, 2] = beam.tallies[now, h, 2] + (not missed and plan.states[spot] == HELD)
         beam.tallies[1 - now, alive, 3] = slot
-        if not missed:
+        # A listed point that is fixed already is near enough for the fit that follows.
+        if not (missed or (finishing and beam.tallies[now, h, 1] >= plan.fixing)):
             _update(sizes, grid, plan, beam, view, spot, 1 - now, alive, fresh, plan.efforts[event].variance)
         alive += 1
     return alive

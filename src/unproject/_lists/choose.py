@@ -64,6 +64,8 @@ class Choice:
         `wanted` is each event's stated number of points. Unless `final`, a later choice may add some.
         """
         pack, pool, groups, market = self._pack, self.pool, self.groups, self._market
+        if not np.count_nonzero(events):
+            return
         stale, restarted = groups["stale"], np.zeros(len(groups), bool)
         stale[:] = events[groups["event"]]
         for _ in range(_MOST_PASSES):

@@ -14,7 +14,7 @@ from unproject._numerics.jit import bare_kernel, bare_step
 STUDENT = 12.0
 """Degrees of freedom of the smooth densities of points and values: near Gaussian, but outliers survive."""
 _GROSS = 1e-3
-"""The share of the values that follow Cauchy's law instead. Far from the scene, strays are likelier than points."""
+"""The share of values that follow Cauchy's law instead. Far out, strays are likelier than points."""
 _SMOOTH = 20.0
 """The number of values in a view at which their local density counts as much as the smooth one."""
 _WINDOW = (8, 2)

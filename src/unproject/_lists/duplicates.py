@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unproject._lists.findings import Findings
 from unproject._lists.locate import Scale
-from unproject._lists.model import Model
 from unproject._lists.parameters import Parameters
 from unproject._lists.records import Records
 from unproject._lists.tracks import Tracks, owners
@@ -45,9 +45,9 @@ class _Points(NamedTuple):
     """Shape (points, 2): the free values beside a point's, and those of a lesser point at the same place."""
 
 
-def set_duplicates_aside(model: Model, events: Bools, points: Tracks, usable: Bools) -> Bools:
+def set_duplicates_aside(findings: Findings, events: Bools, points: Tracks) -> Bools:
     """Mark the second detections of these events as not `usable`, and return the events with new ones."""
-    pack, doubled = model.pack, events.copy()
+    model, pack, usable, doubled = findings.model, findings.model.pack, findings.usable, events.copy()
     values = _Values(
         pack.start,
         *pack.neighbours,
@@ -59,6 +59,8 @@ def set_duplicates_aside(model: Model, events: Bools, points: Tracks, usable: Bo
     beside = np.zeros((len(points), 2), np.intp)
     found = _Points(points.offsets(pack.size), points.picks, points.hits, points.points, beside)
     _mark_all(values, found, model.events, pack.scales, model.k or 0, pack.geometry.r, doubled)
+    if np.count_nonzero(doubled):
+        findings.events["duplicates"] = pack.by_event(~usable)
     return doubled
 
 
@@ -113,7 +115,7 @@ def _is_copy(points: _Points, copy: int, point: int, reach: float) -> bool:
 def _discount_strays(
     values: _Values, points: _Points, first: int, last: int, own: range, room: float
 ) -> None:
-    """Free values are no second detections unless far more stand beside points than chance would put there."""
+    """Free values are no duplicates unless far more stand beside points than chance would put there."""
     free, seen, most, density = last - first, 0, 0, 0.0
     for t in own:
         free, seen, most = free - points.hits[t], seen + points.beside[t, 0], max(most, points.beside[t, 0])

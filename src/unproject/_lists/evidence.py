@@ -67,15 +67,16 @@ def gather(findings: Findings) -> Evidence:
     probability, widening = findings.trust["probability"], 1 + findings.trust["blur"] / geometry.d
     if not geometry.few_views:
         crowding = _crowding(findings)
-        # Swaps of near values blur a point. Matching them by rank also biases it, however many views there are.
+        # Swaps of near values blur a point. Matching by rank also biases it, however many views there are.
         widening += crowding * (1 + crowding / 16 * geometry.n * geometry.r / geometry.d)
         probability = np.minimum(
             probability, np.where((crowding > _MOSTLY_CONFUSED) & (geometry.r == 1), _BLEND, 1.0)
         )
+    if np.count_nonzero(np.isfinite(model.freedom)):
+        # Student's t, so that an estimate from few residuals still gives intervals that cover.
+        widening *= (stdtrit(np.maximum(model.freedom, 1), 0.99) / stdtrit(np.inf, 0.99))[points.event] ** 2
     stderr, log_odds, shown = fit.variances, findings.log_odds, model.events["shown"]
-    _scale_errors(
-        points.event, spare(pack, points), points.squares, widening, _levels(model), model.events, stderr
-    )
+    _scale_errors(points.event, spare(pack, points), points.squares, widening, model.events, stderr)
     return Evidence(
         event=points.event,
         points=where,
@@ -91,7 +92,7 @@ def gather(findings: Findings) -> Evidence:
         lacking=findings.lacking,
         # A fit no better than chance leaves other solvers hope, if they take such views.
         exhausted=outcomes["thorough"] & (geometry.r > 1 or geometry.spare <= 2 or log_odds > 0),
-        duplicates=np.bincount(pack.event[~findings.usable], None, pack.size),
+        duplicates=outcomes["duplicates"],
         alternatives={each: (geometry.to_caller(rival),) for each, rival in findings.rivals().items()},
     )
 
@@ -129,33 +130,18 @@ def _with_shared_values(model: Model, points: Tracks) -> tuple[Ints, Floats]:
     return picks, pack.precision / (1 + (np.nan_to_num(span) / model.noise[pack.event]) ** 2)[:, None]
 
 
-def _levels(model: Model) -> Floats:
-    """The noise to state errors by. Student's t makes one from few residuals give intervals that cover."""
-    levels = model.noise.copy()
-    if np.count_nonzero(estimated := np.isfinite(model.freedom)):
-        freedom = model.freedom[estimated]
-        caution = stdtrit(np.maximum(freedom, 1), 0.99) / stdtrit(np.inf, 0.99)
-        levels[estimated] = np.where(freedom > 0, model.events["shown"][estimated] * caution, np.inf)
-    return levels
-
-
 @bare_kernel
 def _scale_errors(
-    event: Ints,
-    numbers: Floats,
-    squares: Floats,
-    widening: Floats,
-    levels: Floats,
-    events: Records,
-    errors: Floats,
+    event: Ints, numbers: Floats, squares: Floats, widening: Floats, events: Records, errors: Floats
 ) -> None:
-    """Turn variances under unit noise into standard errors, allowing for each point's chance of wide noise."""
+    """Turn variances under unit noise into standard errors, which allow for the chance of wide noise."""
     for t in range(len(event)):
-        wide = chance_of_wide(events[event[t]], numbers[t], squares[t])
+        own = events[event[t]]
+        wide, level = chance_of_wide(own, numbers[t], squares[t]), own.noise
+        if own.freedom < math.inf:
+            level = own.shown if own.freedom else math.inf
         for c in range(errors.shape[1]):
-            errors[t, c] = levels[event[t]] * math.sqrt(
-                errors[t, c] * widening[t] * (1 + wide * (TAIL_WIDTH**2 - 1))
-            )
+            errors[t, c] = level * math.sqrt(errors[t, c] * widening[t] * (1 + wide * (TAIL_WIDTH**2 - 1)))
 
 
 def _crowding(findings: Findings) -> Floats:

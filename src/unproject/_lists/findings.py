@@ -34,6 +34,8 @@ _RIVAL = 1 - math.log(1 - SOLVED)
 class Outcome:
     """Of an event."""
 
+    points: int
+    duplicates: int
     certainty: float
     lacking: float
     entropy: float
@@ -114,7 +116,7 @@ class Findings:
         """Keep no more points than were stated, and count any other number against the event."""
         if (k := self.model.k) is not None:
             self._log_odds = self.log_odds  # Points beyond k are evidence too.
-            found, event = self.points.by_event(None, len(self.lacking)), self.points.event
+            found, event = self.events["points"], self.points.event
             self.lacking[:] = np.where(found == k, self.lacking * math.exp(-LIMIT), np.abs(found - k) + 1)
             if found.max() > k:
                 order = np.lexsort((-self.trust["score"], event))[ranks_in_event(event) < k]
@@ -155,20 +157,29 @@ class Findings:
             return self._log_odds
         if not pack.geometry.spare:
             return np.full(pack.size, _UNTESTABLE)  # Whether the directions leave freedom is asked elsewhere.
-        # An instrument is expected to record points, but not to bury them under strays.
-        prior = np.minimum(np.log(pack.spread / model.noise), _KNOWN_INSTRUMENT)
-        prior *= np.minimum(self.explained / (pack.totals / 2 + 1e-9), 1.0)
-        prior += _PROVEN_BATCH * (pack.prior.weight > 0)
-        if np.count_nonzero(estimated := np.isfinite(model.freedom)):
-            stated = model.events["known"][estimated] > 0
-            prior[estimated] = stated * math.log(MISSTATED) - cost_of_level(model.freedom[estimated])
-        odds = (
-            significance(model, points, None, self.trust["likelihood"].copy())
-            + self.events["entropy"]
-            + prior
-        )
-        odds[points.by_event(None, pack.size) == 0] = -_UNTESTABLE
+        odds = significance(model, points, None, self.trust["likelihood"].copy())
+        _add_priors(pack.totals, pack.prior.weight > 0, pack.scales, model.events, self.events, odds)
         return odds
+
+
+@bare_kernel
+def _add_priors(
+    totals: Ints, proven: bool, scales: Records, events: Records, outcomes: Records, odds: Floats
+) -> None:
+    for e in range(len(odds)):
+        event, outcome = events[e], outcomes[e]
+        if not outcome.points:
+            odds[e] = -_UNTESTABLE
+        elif event.freedom < math.inf:
+            odds[e] += (
+                outcome.entropy + (event.known > 0) * math.log(MISSTATED) - cost_of_level(event.freedom)
+            )
+        else:
+            # An instrument is expected to record points, but not to bury them under strays.
+            sharp = min(math.log(scales[e].spread / event.noise), _KNOWN_INSTRUMENT)
+            odds[e] += (
+                outcome.entropy + sharp * min(2 * outcome.explained / totals[e], 1.0) + _PROVEN_BATCH * proven
+            )
 
 
 @bare_kernel
@@ -217,7 +228,7 @@ def _sum_up(
                 outcome.explained += pool.hits[t]
             if not len(claims):  # Each exchange is counted by the two or more points that it displaces.
                 outcome.entropy += math.log1p(standing.weight) / 2
-            rows[count], count = t, count + 1
+            rows[count], count, outcome.points = t, count + 1, outcome.points + 1
         elif is_free(pool.picks, t, pool.owner):
             outcome.lacking += 1 / (
                 1 + math.exp(-score - rate_doubt(events[pool.event[t]], 1, pool.hits[t], views))

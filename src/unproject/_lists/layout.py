@@ -32,7 +32,7 @@ def lay_out(model: Model, events: Bools, points: Tracks, usable: Bools, *, chart
     if picks is not points.picks:
         joined = pack.cell[picks[(picks >= 0) & (points.picks < 0)]]
         model.views["merged"] = np.bincount(joined, None, pack.counts.size).reshape(pack.counts.shape)
-        names = np.flatnonzero(span == span)
+        names: Ints = np.flatnonzero(span == span)
         free[names] = False
         explained.append((names, span[names] + 2.5 * model.noise[pack.event[names]]))
     model.explained = np.full(len(free) * bool(explained), -np.inf)

@@ -59,7 +59,8 @@ def locate(
     """
     cells = _Cells(moments, counts, np.empty_like(counts), geometry.lengths)
     means, shares = np.empty((counts.size, geometry.r)), np.empty((counts.size, geometry.r))
-    picks, centre = np.empty_like(counts), np.zeros((len(counts), geometry.d))
+    picks = np.empty_like(counts)
+    centre: Floats = np.zeros((len(counts), geometry.d))
     _weigh_means(cells, means, shares, picks)
     if geometry.folded:
         centre += geometry.middle

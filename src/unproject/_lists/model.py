@@ -68,7 +68,7 @@ class Model:
         """Shape (2, tracks): what `score.score_all` writes, with the attributes' part added."""
         pack, terms = self.pack, np.empty((2, len(tracks)))
         score_all(
-            Table(*vars(tracks).values(), self.merging(tracks)),
+            Table._make([*vars(tracks).values(), self.merging(tracks)]),
             Rates(self.events, self.views, pack.given, pack.density, self.explained),
             Scene(
                 pack.centre,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from unproject._lists.significance import significance
 from unproject._lists.tracks import spare
 from unproject._model.likelihood import NOISE_RANGE
 from unproject._model.types import Bools, Floats
+from unproject._numerics.jit import formula
 
 SIGNIFICANT = 9.0
 """The log odds over chance at which a level counts as found: about ten thousand to one."""
@@ -27,9 +29,10 @@ _FAULTS = 0.15
 _WIDTH = 1024
 
 
-def cost_of_level(freedom: Floats) -> Floats:
+@formula
+def cost_of_level(freedom: Any) -> Any:
     """What a fit's log odds pay for having chosen the noise level too."""
-    return np.asarray(np.log(NOISE_RANGE * np.sqrt(np.maximum(freedom, 1) / np.pi)))
+    return np.log(NOISE_RANGE * np.sqrt(np.maximum(freedom, 1.0) / np.pi))
 
 
 def find_noise(

@@ -29,8 +29,8 @@ _CUT_OFF = 0.2
 
 class _Setting(NamedTuple):
     weight: float
-    count: float
-    """As in `Prior`."""
+    points: float
+    """The weight and the count of the `Prior`."""
     r: int
     fixing: int
     spare: int
@@ -169,9 +169,9 @@ def _clipping(event: Parameters, views: Records, r: int) -> float:
 @bare_step
 def _set_rates(setting: _Setting, event: Parameters, views: Records) -> None:
     """Each view's rates, drawn towards the event's and the batch's."""
-    n, usual_points = len(views), setting.weight * setting.count
+    n, usual_points = len(views), setting.weight * setting.points
     # An event far busier than its batch's usual ones has more strays too.
-    busier = setting.weight * max(event.points / max(2 * setting.count, 1.0), 1.0)
+    busier = setting.weight * max(event.points / max(2 * setting.points, 1.0), 1.0)
     missed, tried, total, pooled = 0.0, 10.0, 0.0, 0.0
     for settling in range(2):
         for i in range(n):

@@ -121,7 +121,7 @@ class Listing:
         if np.count_nonzero(self.searching):
             cheap = fixed_points(model, counts) <= _CHEAP_TRACKS
             self.misses = np.minimum(self.misses + self.searching * np.where(cheap, most, 1), most)
-            # The rates need no further look if a batch has shown them, or if images are too sparse to feel them.
+            # Rates need no further look if a batch has shown them, or if images are too sparse to feel them.
             sparse = cheap & (geometry.r > 1 and pack.prior.weight == 0) & (model.events["known"] > 0)
             self.last = (self.misses == most) & (pack.prior.settled | sparse)
 

@@ -7,7 +7,7 @@ set of tracks with the greatest total score, and any other's weight falls with t
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class Scene(NamedTuple):
 
 
 @formula
-def odds_of_wide(numbers: Floats | float, squares: Floats | float, prior: Floats | float) -> Floats | float:
+def odds_of_wide(numbers: Any, squares: Any, prior: Any) -> Any:
     """The log odds, from these `prior` ones, that a track with so many spare numbers has wide noise.
 
     `squares` is its misfit in units of the usual variance.

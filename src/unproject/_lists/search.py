@@ -60,15 +60,12 @@ def _at_any_noise(pack: Pack, k: int | None) -> Work[Findings]:
     if (known := known_noise(pack)) is None:
         noise, _ = yield from find_noise(pack, k, np.ones(pack.size, bool))
         return (yield from _Search(first_model(pack, noise, k)).run())
-    findings = yield from _Search(first_model(pack, known, k)).run()
+    searcher = _Search(first_model(pack, known, k))
+    findings = yield from searcher.run()
     # A level that explains few values may be far too low. A batch has been checked for that as a whole.
-    if (
-        pack.prior.weight
-        or not pack.geometry.spare
-        or not np.count_nonzero(doubted := findings.explain_little())
-    ):
+    if pack.prior.weight or not pack.geometry.spare or not searcher.has_learnt:
         return findings
-    if not (doubted := doubted & (pack.counts.min(axis=1) > 1)).any():
+    if not (doubted := findings.explain_little() & (pack.counts.min(axis=1) > 1)).any():
         return findings
     noise, odds = yield from find_noise(pack, k, doubted, known)
     # A level that crept up during a search has left fragments behind, which fit all too well.
@@ -127,7 +124,7 @@ class _Search:
         self.pool = no_tracks(geometry)
         self.held: Ints = self.pool.event
         """The rows of the pool that hold the points so far."""
-        self.findings = Findings(model)
+        self.findings, self.has_learnt = Findings(model), False
         self.free, self.open = self.findings.usable.copy(), self.pack.totals >= 0
 
     def run(self) -> Work[Findings]:
@@ -144,7 +141,7 @@ class _Search:
             yield from choice.improve(exchanging, closing, wanted, final=not self._leaves_unchecked)
             points = self.pool[choice.chosen]
             if np.count_nonzero(unsettled := self.open & (rounds.searching | ~closing)):
-                closing &= ~set_duplicates_aside(model, unsettled, points, self.findings.usable)
+                closing &= ~set_duplicates_aside(self.findings, unsettled, points)
             if not turn and np.count_nonzero(closing):
                 closing = self._as_expected(points, closing)
             if np.count_nonzero(closing):
@@ -204,7 +201,7 @@ class _Search:
         """Refit the points, update the model, and plan the next round. Returns the events with new tracks."""
         pack, model, pool, usable = self.pack, self.model, self.pool, self.findings.usable
         live, listing = self.open[pool.event] & self._are_usable(pool), pack.geometry.few_views
-        choice.chosen &= live
+        choice.chosen, self.has_learnt = choice.chosen & live, True
         points, others = self.rounds.refit(model, choice, usable)
         points, *others = (each if listing else each[is_checked(pack, each)] for each in (points, *others))
         tracks, chances = (pool, choice.chances * live) if listing else (points, np.ones(len(points)))

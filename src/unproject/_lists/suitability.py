@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from unproject._model.design import Design
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.scaling import scale_design
+from unproject._numerics.spread import rough_spread
 
 _MOST_DIMENSIONS, _MOST_VIEWS = 4, 16
 _CLEAN = 1e-6
@@ -39,12 +38,11 @@ def suit(design: Design, values: Floats, complete: Bools, own_noise: bool, attri
         or own_noise
         or attributes
         or not views.coverage.whole
-        or not complete.any()
+        or not np.count_nonzero(complete)
     ):
         return np.full(len(values), design.d <= _MOST_DIMENSIONS)
-    return ~complete | _ghosts_are_the_risk(
-        design, values[..., 0] - (0 if views.shifts is None else views.shifts.floats)
-    )
+    values = values[..., 0] if views.shifts is None else values[..., 0] - views.shifts.floats
+    return ~complete | _ghosts_are_the_risk(design, values)
 
 
 def _has_usual_length(problem: Problem) -> bool:
@@ -65,28 +63,28 @@ def needs_no_plan(problem: Problem) -> bool:
 
 def is_small(design: Design, counts: Ints) -> Bools:
     """Whether a full search takes only milliseconds, for each row of counts of the values in each view."""
-    ways = -(-design.d // design.r) * np.log(np.maximum(counts.max(axis=-1), 1.5))
-    ways *= design.r == 1 or design.d > 2 * design.r - 1
-    return np.asarray((ways <= math.log(_SMALL_COMBINATIONS)) & (counts.sum(axis=-1) <= _SMALL_VALUES))
+    small = counts.sum(axis=-1) <= _SMALL_VALUES
+    if design.r == 1 or design.d >= 2 * design.r:  # Otherwise two views check each other already.
+        small &= np.maximum(counts.max(axis=-1), 1.5) <= _SMALL_COMBINATIONS ** (1 / -(-design.d // design.r))
+    return np.asarray(small)
 
 
 def _ghosts_are_the_risk(design: Design, values: Floats) -> Bools:
     """Whether complete scalar events, shape (events, n, m), are noisy and have few views."""
     if not (2 <= design.d <= _MOST_DIMENSIONS and design.d < design.n <= _MOST_VIEWS):
         return np.zeros(len(values), bool)
-    scaling, present = design.derived(scale_design, False), values == values
-    k = np.maximum(present[:, 0].sum(axis=1), 1)
-    weighted = np.where(present, values, 0.0) * scaling.weights[:, None]
-    means = np.einsum("enm->en", weighted) / k[:, None]
-    centred = (weighted - means[:, :, None]) * present
-    spread = np.sqrt(np.einsum("enm,enm->e", centred, centred) / (k * design.n))
-    spread = np.where(k > 1, spread, np.abs(means).max(axis=1))
-    if design.noise is not None:
-        noise = np.full(len(values), design.noise.min())
-    else:
-        basis = scaling.fit.basis
-        misfit = means - np.einsum("nd,ed->en", basis, np.einsum("nd,en->ed", basis, means))
-        noise = np.sqrt(k * (misfit**2).sum(axis=1) / scaling.fit.spare)
-    few = design.n <= design.d + 2 and scaling.fit.rank == design.d
-    apart = (k * noise < _APART * spread) & (design.noise is not None)
-    return np.asarray((noise > _CLEAN * spread) & (few | apart))
+    scaling = design.derived(scale_design, False)
+    few, noise = design.n <= design.d + 2 and scaling.fit.rank == design.d, design.derived(_least_noise)
+    if few and noise > _CLEAN * np.fmax.reduce(np.abs(values), axis=None):  # No spread exceeds that.
+        return np.ones(len(values), bool)
+    weighted, k = values * scaling.weights[:, None], (values[:, 0] == values[:, 0]).sum(axis=1)
+    spread = rough_spread(weighted[..., None])
+    if noise:
+        return np.asarray((noise > _CLEAN * spread) & (few or k * noise < _APART * spread))
+    basis, means = scaling.fit.basis, np.nansum(weighted, axis=2) / np.maximum(k, 1)[:, None]
+    misfit = means - np.einsum("nd,ed->en", basis, np.einsum("nd,en->ed", basis, means))
+    return np.asarray((np.sqrt(k * (misfit**2).sum(axis=1) / scaling.fit.spare) > _CLEAN * spread) & few)
+
+
+def _least_noise(design: Design) -> float:
+    return 0.0 if design.noise is None else float(design.noise.min())

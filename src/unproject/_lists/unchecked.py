@@ -31,7 +31,7 @@ def add_unchecked(findings: Findings) -> Generator[float, None, None]:
     model, points = findings.model, findings.points
     pack, geometry = model.pack, model.pack.geometry
     events = findings.explained + geometry.fixing <= pack.totals
-    wanted = None if model.k is None else model.k - points.by_event(None, pack.size)
+    wanted = None if model.k is None else model.k - findings.events["points"] * 1.0
     if not np.count_nonzero(events := events if wanted is None else events & (wanted > 0)):
         return
     free = lay_out(model, events, points, findings.usable, charted=True)

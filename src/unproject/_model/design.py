@@ -13,10 +13,12 @@ from unproject._model.errors import InputError
 from unproject._model.evidence import Evidence
 from unproject._model.numbers import Numbers, as_numbers
 from unproject._model.types import Floats, Ints
-from unproject._model.views.base import Views
+from unproject._model.views.base import KEPT, Views
 from unproject._model.views.projections import as_views
 
 T = TypeVar("T")
+_MOST_KEPT = 4
+"""Choices of noise and bounds whose factorisations a reused object holds on to."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,14 +77,23 @@ class Design:
 
 def make_design(directions: Any, noise: Any = None, bounds: Any = None) -> Design:
     """Validate the caller's directions, noise and bounds."""
-    views = as_views(directions)
-    n, r, d = views.shape
-    (stated, levels), box = read_noise(noise, n, r), _read_bounds(bounds, d)
-    if box is None and views.coverage.period is not None:
-        raise InputError("views with a period need bounds: points a whole period apart give the same values")
-    key = (stated is None, *(None if array is None else array.tobytes() for array in (levels, box)))
-    store = views.derived_under(key) if views is directions else {}
-    return Design(views=views, noise=levels, bounds=box, stated_noise=stated, _derived=store)
+    views, key = as_views(directions), []
+    for name, option in (("noise", noise), ("bounds", bounds)):
+        floats = None if option is None else as_numbers(option, name).floats
+        key.append(None if floats is None else (floats.shape, floats.tobytes()))
+    # Views that the caller keeps hold on to their designs, with all that has been worked out for them.
+    kept = vars(views).setdefault(KEPT, {}) if views is directions else {}
+    if (design := kept.get(tuple(key))) is None:
+        n, r, d = views.shape
+        (stated, levels), box = read_noise(noise, n, r), _read_bounds(bounds, d)
+        if box is None and views.coverage.period is not None:
+            raise InputError(
+                "views with a period need bounds: points a whole period apart give the same values"
+            )
+        if len(kept) >= _MOST_KEPT:
+            kept.clear()
+        kept[tuple(key)] = design = Design(views=views, noise=levels, bounds=box, stated_noise=stated)
+    return design
 
 
 def read_noise(noise: Any, n: int, r: int) -> tuple[float | Floats | None, Floats | None]:
@@ -93,13 +104,14 @@ def read_noise(noise: Any, n: int, r: int) -> tuple[float | Floats | None, Float
     if levels.shape not in ((), (n,), (n, r)):
         expected = f"({n},)" + (f" or ({n}, {r})" if r > 1 else "")
         raise InputError(f"noise must be one number or have shape {expected}, not {levels.shape}")
-    if not levels.any():
+    if not np.count_nonzero(levels):
         return 0.0, None
-    if levels.min() <= 0:
+    if np.count_nonzero(levels <= 0):
         place = list(map(int, np.unravel_index(np.argmin(levels), levels.shape))) or ""
         raise InputError(f"noise{place} is {levels.min():g}; it must be positive, or zero throughout")
-    stated = levels.copy() if levels.ndim else float(levels)
-    return stated, np.broadcast_to(levels[:, None] if levels.ndim == 1 else levels, (n, r))
+    if not levels.ndim:
+        return float(levels), np.broadcast_to(float(levels), (n, r))
+    return levels.copy(), levels.reshape(n, -1).repeat(n * r // levels.size, axis=1)
 
 
 def _read_bounds(bounds: Any, d: int) -> Floats | None:

@@ -67,13 +67,13 @@ class Problem:
 
     @cached_property
     def counts(self) -> Ints:
-        return np.count_nonzero(self.present, axis=1)
+        return np.asarray(self.present.sum(axis=1))
 
     @cached_property
     def complete(self) -> bool:
         """Whether this is the paper's case: scalar measurements, each with exactly k values."""
         scalar = self.design.r == 1 and self.linear
-        return scalar and self.k is not None and bool((self.counts == self.k).all())
+        return scalar and self.k is not None and not np.count_nonzero(self.counts != self.k)
 
     @property
     def linear(self) -> bool:
@@ -106,15 +106,17 @@ def make_problem(design: Design, values: Any, k: Any = None) -> Problem:
     if recorded.noise is not None and design.stated_noise is not None:
         raise InputError("noise is given twice: for each value in the observations, and for the views")
     absent = np.isnan(recorded.numbers.floats)
-    if design.r > 1 and np.any(halved := absent.any(axis=2) != absent.all(axis=2)):
-        i, j = np.argwhere(halved)[0]
+    if design.r > 1 and np.count_nonzero(halved := absent[:, :, 1:] != absent[:, :, :1]):
+        i, j, _ = np.argwhere(halved)[0]
         raise InputError(f"values[{i}, {j}] has only some of its {design.r} coordinates")
-    counts = np.count_nonzero(~absent[:, :, 0], axis=1)
-    if counts.max() > MAX_POINTS:
-        raise InputError(f"values has a row of {counts.max():,} entries, above the limit of {MAX_POINTS:,}")
+    shortest = longest = absent.shape[1]
+    if np.count_nonzero(absent):
+        gaps = absent[:, :, 0].sum(axis=1)
+        shortest, longest = shortest - int(gaps.max()), longest - int(gaps.min())
+    if longest > MAX_POINTS:
+        raise InputError(f"values has a row of {longest:,} entries, above the limit of {MAX_POINTS:,}")
     if k is None:
-        common = int(counts[0]) if counts.min() == counts.max() > 0 else None
-        return Problem(design=design, recorded=recorded, k=common)
+        return Problem(design=design, recorded=recorded, k=longest if shortest == longest > 0 else None)
     return Problem(design=design, recorded=recorded, k=(count := read_k(k)), k_stated=count is not None)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -37,13 +38,14 @@ def examine(problem: Problem, context: Context) -> Result:
 
 
 def _run(problem: Problem, context: Context, method: str, effort: Callable[[Schedule], None]) -> Result:
-    if not problem.counts.any():
+    if not np.count_nonzero(problem.counts):
         return replace(_nothing(problem, "There are no values."), problem=problem, views=problem.design.views)
+    with suppress(TimeUpError):
+        if (result := _search_at_once(problem, context, method)) is not None:
+            return result
     schedule, planned, timed_out = Schedule(problem, [], context), [], False
     try:
         context.deadline.check()
-        if (result := _search_at_once(problem, context, method)) is not None:
-            return result
         with serial_blas():
             if problem.design.r == 1:
                 afford(context.deadline, factorising(problem.design.n, problem.design.d))

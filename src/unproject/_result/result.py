@@ -109,4 +109,6 @@ def no_points(present: Bools, d: int, message: str, status: Status = Status.FAIL
 
 def lexicographic_order(points: Floats) -> Ints:
     """The order in which a result lists its points."""
-    return np.lexsort(points.T[::-1])
+    order: Ints = points[:, 0].argsort()
+    first = points[order, 0]  # It nearly always settles the order.
+    return np.lexsort(points.T[::-1]) if np.count_nonzero(first[1:] == first[:-1]) else order

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,22 +14,16 @@ from unproject._model.likelihood import RELIABLE, SOLVED, chance_of, same_point_
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats, Ints, Objects
 from unproject._numerics.freedom import find_freedom
+from unproject._numerics.spread import rough_spread
 from unproject._result.fields import Attempt, Status, Unexplained
 from unproject._result.result import Result, lexicographic_order
 from unproject._verdict.diagnosis import UNDERSTATED, Symptoms, diagnose
-from unproject._verdict.disorder import find_disorder
+from unproject._verdict.disorder import find_misplaced
 from unproject._verdict.rounding import shared_rounding
 from unproject._verdict.view_errors import find_view_errors
 
-_BAD_VIEW, _BAD_GEOMETRY = 0.02, 0.003
-"""The prior odds that one view is misplaced, and that all are. Then a view agrees by luck as seldom as one
-is misplaced, except that the first few always do."""
-_UNMATCHED = 0.2
-"""A view matches nothing if the points explain less than this share of what they do in the best views."""
 _EXACT = 1e-6
 """A residual below this share of the spread leaves no doubt that a rival's tie is a true one."""
-_SAMPLE = 64
-_STATUSES = (Status.FAILED, Status.PARTIAL, Status.AMBIGUOUS, Status.SOLVED)
 
 
 def conclude(problem: Problem, evidence: Evidence, *, method: str = "") -> Result:
@@ -40,7 +35,7 @@ def conclude(problem: Problem, evidence: Evidence, *, method: str = "") -> Resul
     return verdicts.results(problem.design, method)[0]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class Verdicts:
     """The results of many events in columns, which pass between processes far faster than `Result`s."""
 
@@ -61,7 +56,8 @@ class Verdicts:
     def results(self, design: Design, method: str, seconds: float | None = None) -> list[Result]:
         """`seconds`, each event's share of the time taken, makes the method its one attempt."""
         attempts = {
-            each: () if seconds is None else (Attempt(method, seconds, each.value),) for each in Status
+            each: () if seconds is None else (Attempt(method, seconds, each.value),)
+            for each in set(self.statuses)
         }
         starts, reliable, results = self.starts.tolist(), self.probability >= RELIABLE, []
         for event, (status, residual) in enumerate(zip(self.statuses, self.residual.tolist(), strict=True)):
@@ -98,110 +94,73 @@ def decide(
     """
     if design.doubt is not None:
         evidence = design.doubt(design, values, evidence)
-    events, event, spread = len(values), evidence.event, _spread(values)
-    errors = find_view_errors(design, values, evidence, spread)
-    stderr = np.hypot(evidence.stderr, np.sqrt(errors.variance + shared_rounding(design, values, evidence)))
-    left = np.count_nonzero(evidence.unexplained, axis=2)
-    unmatched, disordered, misplaced = _misplaced_views(design, values, evidence, left, spread)
-    beats_chance = chance_of(evidence.log_odds)
-    beats_chance[list(evidence.veto)] = 0.0
-    trust = beats_chance / (1 + errors.wrong + misplaced)
+    events, event, stderr = len(values), evidence.event, evidence.stderr
+    errors, misplaced = find_view_errors(design, values, evidence), find_misplaced(design, values, evidence)
+    for variance in (errors and errors.variance, shared_rounding(design, values, evidence)):
+        stderr = stderr if variance is None else np.hypot(stderr, np.sqrt(variance))
+    trust = beats_chance = chance_of(evidence.log_odds)
+    for each in evidence.veto:
+        beats_chance[each] = 0.0
+    if errors or misplaced:
+        trust = beats_chance / (1 + sum(fault.wrong for fault in (errors, misplaced) if fault))
     probability, certainty = evidence.probability * trust[event], evidence.certainty * trust
 
     alternatives, reasons = dict(evidence.alternatives), dict(evidence.veto)
-    loose = _find_loose(design, evidence, stderr, trust > 0.5, alternatives, reasons)
-    probability[loose[event]], certainty[loose] = 0.0, 0.0
+    if design.views.stored and design.derived(_leaves_freedom):
+        loose = _find_loose(design, evidence, stderr, trust > 0.5, alternatives, reasons)
+        probability[loose[event]], certainty[loose] = 0.0, 0.0
 
-    found = np.bincount(event, minlength=events)
-    reliable = np.bincount(event[probability >= RELIABLE], minlength=events)
-    rivalled = np.zeros(events, bool)
-    rivalled[list(alternatives)] = True
-    ambiguous = (
-        rivalled & (trust >= RELIABLE) & ((2 * reliable < found) | (evidence.residual <= _EXACT * spread))
+    found, reliable = (
+        np.bincount(event, None, events),
+        np.bincount(event[probability >= RELIABLE], None, events),
     )
-    solved = (certainty >= SOLVED) & (reliable == found) & (found > 0)
-    statuses = [_STATUSES[i] for i in np.where(solved, 3, np.where(ambiguous, 2, reliable > 0)).tolist()]
+    tallies = zip(found.tolist(), reliable.tolist(), certainty.tolist(), strict=True)
+    statuses = [
+        Status.SOLVED if sure == count > 0 and chance >= SOLVED else Status.PARTIAL if sure else Status.FAILED
+        for count, sure, chance in tallies
+    ]
+    if alternatives := {
+        each: others for each, others in alternatives.items() if statuses[each] is not Status.SOLVED
+    }:
+        rivalled = np.array(list(alternatives))
+        tied = evidence.residual[rivalled] <= _EXACT * rough_spread(values[rivalled])
+        ambiguous = rivalled[(trust[rivalled] >= RELIABLE) & (tied | (2 * reliable < found)[rivalled])]
+        estimated = estimated.copy()
+        for each in ambiguous.tolist():
+            statuses[each], estimated[each] = Status.AMBIGUOUS, False
 
-    stated = np.bool_(design.noise is not None or level is not None)
-    understated = (evidence.noise > UNDERSTATED) & stated
-    symptoms = Symptoms(
-        evidence,
-        errors,
-        k,
-        found,
-        reliable,
-        left.sum(axis=1),
-        unmatched,
-        disordered,
-        stated,
-        understated,
-        beats_chance,
-        trust,
+    stated = design.noise is not None or level is not None
+    understated = evidence.noise > (UNDERSTATED if stated else np.inf)
+    messages = diagnose(
+        Symptoms(evidence, errors, misplaced, k, found, reliable, stated, understated, beats_chance, trust),
+        statuses,
     )
-    messages = diagnose(symptoms, statuses)
     for each, reason in reasons.items():
         messages[each] = reason
 
-    kept = (probability > 0.5) | ~estimated[event] | ambiguous[event]
-    order = np.flatnonzero(kept)
-    order = order[_by_event_and_place(event[order], evidence.points[order])]
+    order, unexplained = lexicographic_order(evidence.points), evidence.unexplained
+    if np.count_nonzero(estimated) and np.count_nonzero(dropped := (probability <= 0.5) & estimated[event]):
+        order, unexplained = order[~dropped[order]], _with_values_of(evidence, dropped)
+    if events > 1:  # Small integers sort in one pass.
+        order = order[event[order].astype(np.min_scalar_type(events)).argsort(kind="stable")]
     precise = evidence.precise_points
     return Verdicts(
-        starts=np.searchsorted(event[order], np.arange(events + 1)),
-        points=evidence.points[order],
-        stderr=stderr[order],
+        starts=event[order].searchsorted(np.arange(events + 1)),
+        points=evidence.points.take(order, 0),
+        stderr=stderr.take(order, 0),
         probability=probability[order],
-        assignment=evidence.assignment[order].T,
+        assignment=evidence.assignment.take(order, 0).T,
         precise_points=None if precise is None else precise[order],
-        unexplained=evidence.unexplained if kept.all() else _with_values_of(evidence, kept),
+        unexplained=unexplained,
         statuses=statuses,
         messages=messages,
         noise=_noise(design, evidence, understated, level),
         residual=evidence.residual,
         alternatives={
-            each: tuple(other[lexicographic_order(other)] for other in others)
+            each: tuple(other.take(lexicographic_order(other), 0) for other in others)
             for each, others in alternatives.items()
-            if not solved[each]
         },
     )
-
-
-def _by_event_and_place(event: Ints, points: Floats) -> Ints:
-    """The lexicographic order within each event. The first coordinate nearly always settles it."""
-    order: Ints = np.argsort(points[:, 0])
-    if (np.diff(points[order, 0]) == 0).any():
-        order = lexicographic_order(points)
-    return order[np.argsort(event[order].astype(np.min_scalar_type(event.max(initial=0))), kind="stable")]
-
-
-def _spread(values: Floats) -> Floats:
-    """Roughly the standard deviation of a view's values in each event, or their size if they are single."""
-    sample = np.asarray(values[:, :: -(-values.shape[1] // _SAMPLE)])[
-        :, :, :: -(-values.shape[2] // _SAMPLE) or 1
-    ].transpose(2, 0, 1, 3)
-    sample = np.ascontiguousarray(sample)
-    high, low = (np.fmax.reduce(sign * sample, initial=np.nan) for sign in (1, -1))
-    extent, size = (np.fmax.reduce(each.reshape(len(values), -1), axis=1) for each in (high + low, abs(high)))
-    return np.where(extent > 0, extent / 12**0.5, size)
-
-
-def _misplaced_views(
-    design: Design, values: Floats, evidence: Evidence, left: Ints, spread: Floats
-) -> tuple[Bools, Bools, Floats | float]:
-    """The views that match nothing, shape (events, n); the events whose views agree only in pairs; and the
-    odds that what does match is luck."""
-    if (design.r == 1 and not left.any()) or not len(evidence.event):
-        return np.zeros(left.shape, bool), np.zeros(len(left), bool), 0.0
-    present, first = np.unique(evidence.event, return_index=True)
-    matched = np.zeros(left.shape, np.intp)
-    matched[present] = np.add.reduceat(evidence.assignment >= 0, first, dtype=np.intp)
-    best = matched.max(axis=1, keepdims=True)
-    unmatched = (matched < _UNMATCHED * np.minimum(best, left)) & (np.minimum(best, left) > 3)
-    bad, fixing = unmatched.sum(axis=1), -(-design.d // design.r)
-    checks = np.count_nonzero(~unmatched & (matched > 0), axis=1) - fixing
-    odds = np.where(bad > 0, _BAD_GEOMETRY * _BAD_VIEW ** np.clip(checks - bad, -9.0, 9.0), 0.0)
-    disordered = find_disorder(design, values, evidence, matched, unmatched, spread)
-    return unmatched, disordered, odds + disordered / _BAD_GEOMETRY
 
 
 def _find_loose(
@@ -214,9 +173,7 @@ def _find_loose(
 ) -> Bools:
     """The events whose points the directions leave free. Each gets a rival and a reason."""
     loose = np.zeros(len(fitted), bool)
-    for event in (
-        np.flatnonzero(fitted).tolist() if design.views.stored and design.derived(_leaves_freedom) else ()
-    ):
+    for event in np.flatnonzero(fitted).tolist():
         own = slice(*np.searchsorted(evidence.event, [event, event + 1]))
         errors = np.nan_to_num(stderr[own], posinf=0).max(axis=0, initial=0)
         if own.stop > own.start and (
@@ -231,12 +188,12 @@ def _leaves_freedom(design: Design) -> bool:
     return find_freedom(design, np.sin(np.arange(2 * design.d) ** 1.5 + 1).reshape(2, -1), 0.0) is not None
 
 
-def _with_values_of(evidence: Evidence, kept: Bools) -> Bools:
-    """The unexplained values once the other points are left out."""
-    unexplained = evidence.unexplained.copy()
-    for chosen, mark in ((~kept, True), (kept, False)):
-        points, views = np.nonzero(chosen[:, None] & (evidence.assignment >= 0))
-        unexplained[evidence.event[points], views, evidence.assignment[points, views]] = mark
+def _with_values_of(evidence: Evidence, dropped: Bools) -> Bools:
+    """The unexplained values once these points are left out. Another may share a value with one."""
+    unexplained, (_, n, m) = evidence.unexplained.copy(), evidence.unexplained.shape
+    slots = (evidence.event[:, None] * n + np.arange(n)) * m + evidence.assignment
+    for chosen, mark in ((dropped, True), (~dropped, False)):
+        unexplained.ravel()[slots[chosen[:, None] & (evidence.assignment >= 0)]] = mark
     return unexplained
 
 
@@ -247,7 +204,7 @@ def _noise(design: Design, evidence: Evidence, understated: Bools, level: Floats
     if design.stated_noise is None:
         profile = evidence.noise_profile
         return list(evidence.noise.tolist() if profile is None else np.outer(evidence.noise, profile))
-    noise = [design.stated_noise] * len(understated)
-    for event in np.flatnonzero(understated).tolist():
+    noise = [copy(design.stated_noise)] * len(understated)
+    for event in understated.nonzero()[0].tolist():
         noise[event] = design.stated_noise * float(evidence.noise[event])
     return noise

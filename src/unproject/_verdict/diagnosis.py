@@ -11,6 +11,7 @@ from unproject._model.likelihood import SOLVED
 from unproject._model.types import Bools, Floats, Ints
 from unproject._result.fields import Status
 from unproject._result.text import counted
+from unproject._verdict.disorder import Misplaced
 from unproject._verdict.view_errors import ViewErrors
 
 UNDERSTATED = 1.5
@@ -19,22 +20,18 @@ _VIEWS_NAMED = 8
 _PLAIN = "Every point is established, and every value is explained."
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Symptoms:
     """What the verdict saw, with a row for each event."""
 
     evidence: Evidence
-    errors: ViewErrors
+    errors: ViewErrors | None
+    misplaced: Misplaced | None
     k: int | None
     """The number of points, if it was stated."""
     found: Ints
     reliable: Ints
-    left: Ints
-    """How many values are unexplained."""
-    unmatched: Bools
-    """Shape (events, n): the views that hold values, next to none of which a point explains."""
-    disordered: Bools
-    stated: np.bool_
+    stated: bool
     """Whether the noise was. A pattern within it is then no cause of trouble."""
     understated: Bools
     beats_chance: Floats
@@ -42,25 +39,33 @@ class Symptoms:
 
 
 def diagnose(symptoms: Symptoms, statuses: list[Status]) -> list[str]:
-    errors, duplicates = symptoms.errors, symptoms.evidence.duplicates
-    patterned = (errors.sizes.max(axis=1) > UNDERSTATED * errors.rest) | (errors.wrong > 1 - SOLVED)
-    patterned &= symptoms.understated | ~symptoms.stated | (errors.wrong > 1 - SOLVED)
-    faulty = patterned | symptoms.disordered | symptoms.understated | symptoms.unmatched.any(axis=1)
-    faulty |= False if duplicates is None else duplicates > 0
-    messages = [_PLAIN] * len(statuses)
-    troubled = faulty | (symptoms.left > 0) | [status is not Status.SOLVED for status in statuses]
-    for event in np.flatnonzero(troubled).tolist():
-        causes = _causes(symptoms, event, bool(patterned[event])) if faulty[event] else []
-        messages[event] = " ".join([_outcome(symptoms, event, statuses[event], bool(causes)), *causes])
+    evidence, errors, misplaced = symptoms.evidence, symptoms.errors, symptoms.misplaced
+    patterned, faulty = np.zeros(len(statuses), bool), symptoms.understated
+    if errors:
+        patterned = (errors.sizes.max(axis=1) > UNDERSTATED * errors.rest) & (faulty | (not symptoms.stated))
+        patterned |= errors.wrong > 1 - SOLVED
+        faulty = faulty | patterned
+    if misplaced:
+        faulty = faulty | (misplaced.wrong > 0)
+    if evidence.duplicates is not None:
+        faulty = faulty | (evidence.duplicates > 0)
+    lefts, messages = evidence.unexplained.reshape(len(statuses), -1).sum(axis=1).tolist(), []
+    for event, (status, left, fault) in enumerate(zip(statuses, lefts, faulty.tolist(), strict=True)):
+        message = (
+            solved_message(left)
+            if status is Status.SOLVED
+            else _outcome(symptoms, event, status, left, fault)
+        )
+        messages.append(
+            " ".join([message, *_causes(symptoms, event, patterned[event])]) if fault else message
+        )
     return messages
 
 
-def _outcome(symptoms: Symptoms, event: int, status: Status, caused: bool) -> str:
+def _outcome(symptoms: Symptoms, event: int, status: Status, left: int, caused: bool) -> str:
     """The first sentences. They give advice of their own only if no cause follows."""
-    found, sure, left = symptoms.found[event], symptoms.reliable[event], symptoms.left[event]
+    found, sure = symptoms.found[event], symptoms.reliable[event]
     check = "" if caused else " Check the directions and their order."
-    if status is Status.SOLVED:
-        return solved_message(left)
     if symptoms.beats_chance[event] < 0.5:
         return (
             "The best fit cannot be told from chance." if found else "No points were found that fit."
@@ -96,16 +101,16 @@ def solved_message(left: int) -> str:
 
 
 def _causes(symptoms: Symptoms, event: int, patterned: bool) -> list[str]:
-    evidence, errors, causes = symptoms.evidence, symptoms.errors, []
-    if (unmatched := np.flatnonzero(symptoms.unmatched[event])).size:
+    evidence, errors, misplaced, causes = symptoms.evidence, symptoms.errors, symptoms.misplaced, []
+    if misplaced and (unmatched := np.flatnonzero(misplaced.unmatched[event])).size:
         causes.append(
             f"Nothing matches in {name_views(unmatched)}: check the order and geometry of the views."
         )
-    if symptoms.disordered[event]:
+    if misplaced and misplaced.disordered[event]:
         causes.append(
             "The views agree a few at a time but not all together: check their order and directions."
         )
-    elif patterned:
+    elif errors and patterned:
         (offset, linear), size, rest = errors.sizes[event], errors.sizes[event].max(), errors.rest[event]
         kind = "an offset" if offset > linear else "an error that varies smoothly across it,"
         causes.append(

@@ -1,4 +1,4 @@
-"""Images that agree two at a time but not all together, as when they are in the wrong order.
+"""Views that match nothing, and images that agree two at a time but not all together, as in the wrong order.
 
 Two parallel images of the same points share one coordinate, whatever their angles are. So values that no
 track joins should agree in it no more often than by chance. If they do, the tracks are
@@ -8,12 +8,20 @@ most of the views that do not see it.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from unproject._model.design import Design
 from unproject._model.evidence import Evidence
 from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.spread import rough_spread
 
+_BAD_VIEW, _BAD_GEOMETRY = 0.02, 0.003
+"""The prior odds that one view is misplaced, and that all are. Then a view agrees by luck as seldom as one
+is misplaced, except that the first few always do."""
+_UNMATCHED = 0.2
+"""A view matches nothing if the points explain less than this share of what they do in the best views."""
 _MANY_MISSES, _COARSE = 0.25, 0.02
 """Shares of the values, and of their spread, from which misses and misfit call for a look."""
 _PAIRS, _LEAST_VALUES = 12, 4
@@ -23,8 +31,38 @@ _AGREEING = 0.15
 """A pair agrees if its loose values are typically this much nearer to each other than to their own kind."""
 
 
-def find_disorder(
-    design: Design, values: Floats, evidence: Evidence, matched: Ints, unmatched: Bools, spread: Floats
+@dataclass(frozen=True, eq=False)
+class Misplaced:
+    """A row for each event."""
+
+    unmatched: Bools
+    """Shape (events, n): the views that hold values, next to none of which a point explains."""
+    disordered: Bools
+    """Whether the views agree only a few at a time."""
+    wrong: Floats
+    """The odds that what does match is luck."""
+
+
+def find_misplaced(design: Design, values: Floats, evidence: Evidence) -> Misplaced | None:
+    """None if no event shows either fault."""
+    if (design.r == 1 and not np.count_nonzero(evidence.unexplained)) or not len(evidence.event):
+        return None
+    left, starts = evidence.unexplained.sum(axis=2), evidence.event.searchsorted(np.arange(len(values) + 1))
+    matched, present = np.zeros(left.shape, np.intp), starts[1:] > starts[:-1]
+    matched[present] = np.add.reduceat(evidence.assignment >= 0, starts[:-1][present], dtype=np.intp)
+    possible = np.minimum(matched.max(axis=1, keepdims=True), left)
+    unmatched = (matched < _UNMATCHED * possible) & (possible > 3)
+    disordered = _find_disorder(design, values, evidence, matched, unmatched)
+    if not (np.count_nonzero(unmatched) or np.count_nonzero(disordered)):
+        return None
+    bad, fixing = unmatched.sum(axis=1), -(-design.d // design.r)
+    checks = np.count_nonzero(~unmatched & (matched > 0), axis=1) - fixing
+    odds = np.where(bad > 0, _BAD_GEOMETRY * _BAD_VIEW ** np.clip(checks - bad, -9.0, 9.0), 0.0)
+    return Misplaced(unmatched, disordered, odds + disordered / _BAD_GEOMETRY)
+
+
+def _find_disorder(
+    design: Design, values: Floats, evidence: Evidence, matched: Ints, unmatched: Bools
 ) -> Bools:
     """The events that show it. `matched` counts the values that points take in each view."""
     events, disordered = len(values), np.zeros(len(values), bool)
@@ -32,7 +70,7 @@ def find_disorder(
         return disordered
     working = ~unmatched & (matched > 0)
     chances = np.bincount(evidence.event, minlength=events) * working.sum(axis=1)
-    coarse = evidence.residual > _COARSE * spread
+    coarse = evidence.residual > _COARSE * rough_spread(values)
     for event in np.flatnonzero(
         coarse | ((matched * working).sum(axis=1) < (1 - _MANY_MISSES) * chances)
     ).tolist():

@@ -14,16 +14,17 @@ _STEPS = np.array([1.0, 0.5, 0.25, 0.1, 0.01, 0.001])
 _SAMPLE, _MOST_VIEWS = 32, 1000
 
 
-def shared_rounding(design: Design, values: Floats, evidence: Evidence) -> Floats | float:
-    """Shape (points, d): the variance to add. A value that a track repeats is rounded only once."""
+def shared_rounding(design: Design, values: Floats, evidence: Evidence) -> Floats | None:
+    """Shape (points, d): the variance to add, if any. A value that a track repeats is rounded only once."""
     stated_clean = design.stated_noise is not None and design.noise is None
     if design.n > _MOST_VIEWS or stated_clean or not design.views.stored:
-        return 0.0
-    sample = np.nan_to_num(values[:, :_SAMPLE, :2].reshape(len(values), -1))
-    if not (rounded := np.flatnonzero(_are_multiples(sample, _STEPS[-1]) & (evidence.residual > 1e-9))).size:
-        return 0.0
-    fits, steps = _are_multiples(sample[rounded, None], _STEPS[:, None]), np.zeros(len(values))
-    steps[rounded] = _STEPS[fits.argmax(axis=1)]
+        return None
+    sample = values[:, :_SAMPLE, :2].reshape(len(values), -1)
+    if not np.count_nonzero(rounded := _are_multiples(sample, _STEPS[-1])):
+        return None
+    steps = _STEPS[_are_multiples(sample[:, None], _STEPS[:, None]).argmax(axis=1)]
+    if not np.count_nonzero(steps := steps * (rounded & (evidence.residual > 1e-9))):
+        return None
     places = evidence.assignment
     taken = values[evidence.event[:, None], np.arange(design.n), places]
     gaps = np.diff(np.sort(np.where(places[:, :, None] >= 0, taken, np.nan), axis=1), axis=1)
@@ -34,4 +35,4 @@ def shared_rounding(design: Design, values: Floats, evidence: Evidence) -> Float
 
 def _are_multiples(numbers: Floats, step: Floats | float) -> Bools:
     multiples = numbers / step
-    return np.asarray((np.abs(multiples - np.rint(multiples)) < 1e-6).all(axis=-1))
+    return np.asarray(~(np.abs(multiples - np.rint(multiples)) > 1e-6).any(axis=-1))  # NaN is a multiple.

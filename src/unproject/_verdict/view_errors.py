@@ -11,16 +11,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import fdtri
 
 from unproject._model.design import Design
 from unproject._model.evidence import Evidence
 from unproject._model.types import Floats, Ints
 from unproject._numerics.scaling import scale_design
+from unproject._numerics.spread import rough_spread
 
-_MOST_VIEWS, _MOST_POINTS, _MOST_DIMENSIONS = 256, 100, 8
-"""A pattern shows as well in this many views and points. In more dimensions only offsets are looked for."""
-_FALSE_ALARM = 1e-4
+_MOST_VIEWS, _MOST_POINTS = 256, 100
+"""A pattern shows as well in this many views and points."""
 _TOLERATED = np.array([0.02, 0.005])
 """Offsets and linear errors of these shares of the field, are an instrument's own."""
 _TOLERATED_OWN = np.array([0.0, 0.015])
@@ -43,98 +42,62 @@ class ViewErrors:
     """The noise that would be left without them."""
     wrong: Floats
     """The odds that the views are not as given."""
-    variance: Floats | float
+    variance: Floats
     """Shape (points, d): what to add to the squared standard errors."""
 
 
-def find_view_errors(design: Design, values: Floats, evidence: Evidence, spread: Floats) -> ViewErrors:
-    """`values` has shape (events, n, m, r), and `spread` is that of each event's values in a view."""
-    events, spare = len(values), design.n * design.r - design.d
-    errors = ViewErrors(np.zeros((events, 2)), evidence.residual.copy(), np.zeros(events), 0.0)
-    counts = np.bincount(evidence.event, minlength=events)
-    tested = (counts > 1) & (evidence.residual > 1e-9 * spread)
-    if spare < 2 or not tested.any():
-        return errors
-    rows = np.linspace(0, design.n - 1, min(design.n, _MOST_VIEWS)).astype(np.intp)
-    place = np.arange(len(evidence.event)) - (np.cumsum(counts) - counts)[evidence.event]
-    chosen = np.flatnonzero(
-        tested[evidence.event] & (place % (-(-counts // _MOST_POINTS))[evidence.event] == 0)
-    )
+def find_view_errors(design: Design, values: Floats, evidence: Evidence) -> ViewErrors | None:
+    """None unless some event shows a pattern. `values` has shape (events, n, m, r)."""
+    if (spare := design.n * design.r - design.d) < 2:
+        return None
+    events, spread = len(values), rough_spread(values)
+    counts = np.bincount(evidence.event, None, events)
+    if not np.count_nonzero(tested := (counts > 1) & (evidence.residual > 1e-9 * spread)):
+        return None
+    from unproject._verdict.patterns import split_residuals  # Clean data needs no kernel.
+
+    rows = np.arange(0, design.n, -(-design.n // _MOST_VIEWS))
+    sizes = np.minimum(counts, _MOST_POINTS) * tested
+    starts, event = np.append(0, sizes.cumsum()), np.arange(events).repeat(sizes)
+    places = (np.arange(len(event)) - starts[event]) * counts[event] // sizes[event]
+    chosen = (counts.cumsum() - counts)[event] + places
     misfit = misfits(design, values, evidence, chosen, rows)
     if design.noise is not None:
-        misfit = misfit * (design.noise.mean() / design.noise[rows])
-    tested, first = np.unique(evidence.event[chosen], return_index=True)
-    patterns, errors.sizes[tested], errors.rest[tested] = _split(
-        misfit, evidence.points[chosen], first, spare / (design.n * design.r)
+        misfit *= design.noise.mean() / design.noise[rows]
+    patterns, sizes, rest = split_residuals(
+        np.ascontiguousarray(misfit), evidence.points[chosen], starts, spare / (design.n * design.r)
     )
-    if not errors.sizes.any():
-        return errors
+    if not np.count_nonzero(sizes):
+        return None
     field = np.maximum(spread, _field_spread(design))[:, None]
-    shared = np.zeros((events, 2))
-    shared[tested] = _shared_by_neighbours(design.directions[rows], patterns) + 1 / design.n
+    shared = _shared_by_neighbours(design.directions[rows], patterns) + 1 / design.n
     # Few views cannot show that their errors are their own.
     own = 1 - np.clip(2 * np.maximum(shared, 3 / design.n), 0, 1)
     tolerated = np.clip(
-        1.5 * np.maximum(own, [1, 0]) * errors.rest[:, None],
+        1.5 * np.maximum(own, [1, 0]) * rest[:, None],
         (_TOLERATED + own * _TOLERATED_OWN) * field,
         _INTOLERABLE * field,
     )
-    excess = errors.sizes / tolerated
-    unaveraged = design.n * (shared * (_HIDDEN * errors.sizes) ** 2).sum(axis=1)
+    excess = sizes / tolerated
+    unaveraged = design.n * (shared * (_HIDDEN * sizes) ** 2).sum(axis=1)
     variance = unaveraged[evidence.event, None] * design.derived(unit_variances).sum(axis=0)
     wrong = _WRONG_AT_TOLERANCE * np.nan_to_num(excess.max(axis=1)) ** _STEEPNESS
-    return ViewErrors(errors.sizes, errors.rest, wrong, variance)
+    return ViewErrors(sizes, rest, wrong, variance)
 
 
 def misfits(design: Design, values: Floats, evidence: Evidence, points: Ints, rows: Ints) -> Floats:
     """Shape (points, rows, r): value less projection, and NaN where a point has no value."""
     if evidence.misfit is not None:
-        return evidence.misfit[points] if len(rows) == design.n else evidence.misfit[np.ix_(points, rows)]
+        return (
+            evidence.misfit.take(points, 0)
+            if len(rows) == design.n
+            else evidence.misfit[np.ix_(points, rows)]
+        )
     views = design.views if len(rows) == design.n else design.views.select(rows)
     places = evidence.assignment[np.ix_(points, rows)]
     taken = np.asarray(values[:, rows])[evidence.event[points, None], np.arange(len(rows)), places]
     misfit = views.coverage.nearest_fold(taken.transpose(1, 0, 2) - views.predict(evidence.points[points]))
     return np.where(places[:, :, None] >= 0, misfit.transpose(1, 0, 2), np.nan)
-
-
-def _split(misfit: Floats, points: Floats, first: Ints, spare: float) -> tuple[Floats, Floats, Floats]:
-    """The analysis of variance of each event, whose points begin at `first`.
-
-    Returns the coefficients (events, n, r, terms), the sizes (events, 2) and the noise left. `spare` is the
-    share of the values' freedom that fitting the points leaves.
-    """
-    (total, _, r), d = misfit.shape, points.shape[1]
-    counts = np.diff(first, append=total)
-    event, seen = np.repeat(np.arange(len(first)), counts), ~np.isnan(misfit)
-    hits = np.add.reduceat(seen[:, :, 0], first, dtype=np.intp)
-    hits *= 3 * hits >= counts[:, None]  # A few values would fit any pattern.
-    misfit = np.where(seen & (hits > 0)[event, :, None], misfit, 0.0)
-    terms = np.ones((total, 1)) / np.sqrt(counts)[event, None]
-    sloped = (counts > d + 2) & (d <= _MOST_DIMENSIONS)
-    if sloped.any():
-        terms = np.hstack([terms, _whitened(points, first, event) * sloped[event, None]])
-    patterns = np.add.reduceat(misfit[:, :, :, None] * terms[:, None, None], first)
-    squares = np.einsum("enrt,enrt,en->et", patterns, patterns, counts[:, None] / np.maximum(hits, 1))
-    squares = np.column_stack([squares[:, 0], squares[:, 1:].sum(axis=1)])
-    dof = spare * r * (hits > 0).sum(axis=1)[:, None] * np.column_stack([np.ones(len(first)), d * sloped])
-    numbers = spare * r * hits.sum(axis=1)
-    left = np.add.reduceat(np.einsum("tnr,tnr->t", misfit, misfit), first) - squares.sum(axis=1)
-    left_dof = np.maximum(numbers - dof.sum(axis=1), 1)[:, None]
-    rest = np.maximum(left[:, None], 1e-6 * squares.sum(axis=1, keepdims=True)) / left_dof
-    shows = squares > 2 * dof * rest
-    if shows.any():
-        limit = fdtri(dof[shows], np.broadcast_to(left_dof, dof.shape)[shows], 1 - _FALSE_ALARM)
-        shows[shows] = squares[shows] > limit * (dof * rest)[shows]
-    sizes = np.sqrt(np.where(shows, squares - dof * rest, 0.0) / np.maximum(numbers, 1)[:, None])
-    return patterns, sizes, np.sqrt(rest[:, 0])
-
-
-def _whitened(points: Floats, first: Ints, event: Ints) -> Floats:
-    """Each event's points, centred, in coordinates that are orthonormal over them. Flat scenes lose one."""
-    centred = points - (np.add.reduceat(points, first) / np.bincount(event)[:, None])[event]
-    centred /= np.maximum(np.maximum.reduceat(np.abs(centred), first), 1e-300)[event]
-    strengths, axes = np.linalg.eigh(np.add.reduceat(centred[:, :, None] * centred[:, None], first))
-    return np.asarray(np.einsum("td,tda->ta", centred, (axes / np.sqrt(strengths + 1e-9)[:, None])[event]))
 
 
 def _shared_by_neighbours(directions: Floats, patterns: Floats) -> Floats:

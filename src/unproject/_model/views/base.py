@@ -17,8 +17,8 @@ from unproject._model.output import PathLike, write_whole
 from unproject._model.types import Bools, Floats, Ints
 from unproject._model.views.coverage import Coverage
 
-_DESIGNS_KEPT = 4
-"""Choices of noise and bounds whose factorisations a reused object holds on to."""
+KEPT = "_designs"
+"""The attribute in which reused views keep their designs. It is not pickled."""
 FILE_FORMAT, FILE_VERSION = "unproject views", 1
 _SMOOTH_OVER = 0.15
 """The share of a series over which a smooth error stays alike."""
@@ -83,7 +83,7 @@ class Views(ABC):
         raise AttributeError(f"{type(self).__name__} cannot be changed; make a new one")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_derived"}
+        return {name: value for name, value in vars(self).items() if name != KEPT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._freeze(**state)
@@ -226,14 +226,6 @@ class Views(ABC):
         ]
         with write_whole(path) as file:
             file.write(("{\n  " + ",\n  ".join(lines) + "\n}\n").encode())
-
-    def derived_under(self, key: Any) -> dict[Any, Any]:
-        """The store for what is worked out from these views under one choice of noise and bounds."""
-        stores = vars(self).setdefault("_derived", {})
-        if key not in stores and len(stores) >= _DESIGNS_KEPT:
-            stores.clear()
-        store: dict[Any, Any] = stores.setdefault(key, {})
-        return store
 
 
 def _plain(entry: Any) -> Any:
