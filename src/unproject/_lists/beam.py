@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unproject._lists.grid import HIGH, LOW, Grid, bin_of
 from unproject._lists.records import Records
 from unproject._model.types import Bools, Floats, Ints
-from unproject._numerics.jit import bare_kernel, bare_step
+from unproject._numerics.jit import bare_kernel, bare_step, scratch
 
 WINDOW = 13.0
 """A hypothesis this far below its seed's best in log-likelihood is dropped."""
@@ -67,6 +67,16 @@ class Plan(NamedTuple):
     efforts: Records
 
 
+class Step(NamedTuple):
+    """Work space for one hypothesis in one view."""
+
+    jacobian: Floats
+    root: Floats
+    """Shape (r + 2, r): Cholesky's factor of a prediction's covariance, the prediction, and a misfit."""
+    column: Floats
+    """Shape (1, d)."""
+
+
 class Beam(NamedTuple):
     """Work space. The first axis of the first five alternates between one depth and the next."""
 
@@ -83,10 +93,7 @@ class Beam(NamedTuple):
     links: Ints
     """Of each offer: its parent in the upper half, and one more than its spot, or zero, in the lower."""
     trail: Ints
-    jacobian: Floats
-    root: Floats
-    """Shape (r + 2, r): Cholesky's factor of a prediction's covariance, the prediction, and a misfit."""
-    column: Floats
+    step: Step
 
 
 class Found(NamedTuple):
@@ -104,8 +111,11 @@ def grow_seeds(
     sizes: Any, grid: Grid, plan: Plan, beam: Beam, found: Found, seed: int, seeds: int
 ) -> tuple[int, int, int]:
     """Grow a slice of the seeds from number `seed` on. Returns the tracks, the next seed and the work."""
-    d, n, count, work = len(sizes[0]), plan.routes.shape[1], 0, 0
-    while seed < seeds and work < _SLICE and count + MOST_TRACKS <= len(found.event):
+    d, r, n, count, done = len(sizes[0]), len(sizes[1]), plan.routes.shape[1], 0, 0
+    step = Step(
+        scratch(beam.step.jacobian, r, d), scratch(beam.step.root, r + 2, r), scratch(beam.step.column, 1, d)
+    )
+    while seed < seeds and done < _SLICE and count + MOST_TRACKS <= len(found.event):
         event, route, spot = plan.seeds[seed, 0], plan.seeds[seed, 1], plan.seeds[seed, 2]
         seed, effort = seed + 1, plan.efforts[event]
         if found.claimed[grid.named[spot]] and route:
@@ -120,25 +130,27 @@ def grow_seeds(
         for depth in range(n):
             view = plan.routes[route, depth]
             if depth:
-                size, best, looked = _offer(sizes, grid, plan, beam, event, view, depth, alive)
-                work += looked
+                size, best, looked = _offer(sizes, grid, plan, beam, step, event, view, depth, alive)
+                done += looked
                 if size > effort.width:
                     size = effort.width
                     found.overflow[event] |= beam.scores[0] > best - WINDOW
-            alive = _advance(sizes, grid, plan, beam, event, view, depth, size, best, alive)
+            alive = _advance(sizes, grid, plan, beam, step, event, view, depth, size, best, alive)
             if not plan.listing and depth > plan.fixing and 1 < alive <= _MOST_COMPARED:
                 alive = _merge(d, beam, depth, alive, 16 * effort.variance * n / depth)
             if not alive:
                 break
         found.overflow[event] |= alive > MOST_TRACKS
         count = _read_back(d, grid, plan, beam, found, event, route, min(alive, MOST_TRACKS), count)
-    return count, seed, work
+    return count, seed, done
 
 
 @bare_step
-def _predict(sizes: Any, plan: Plan, beam: Beam, view: int, now: int, h: int, variance: float) -> float:
-    """Write a hypothesis's prediction and its covariance to `beam.root`. Returns the peak density."""
-    d, r, slot, root = len(sizes[0]), len(sizes[1]), beam.tallies[now, h, 3], beam.root
+def _predict(
+    sizes: Any, plan: Plan, beam: Beam, step: Step, view: int, now: int, h: int, variance: float
+) -> float:
+    """Write a hypothesis's prediction and its covariance to `step.root`. Returns the peak density."""
+    d, r, slot, root = len(sizes[0]), len(sizes[1]), beam.tallies[now, h, 3], step.root
     depth, volume = plan.matrices[view, r, d], 1.0
     for a in range(d):
         depth += plan.matrices[view, r, a] * beam.means[now, h, a]
@@ -149,16 +161,16 @@ def _predict(sizes: Any, plan: Plan, beam: Beam, view: int, now: int, h: int, va
             image += plan.matrices[view, c, a] * beam.means[now, h, a]
         root[r, c] = image = image * inverse
         for a in range(d):
-            beam.jacobian[c, a] = (plan.matrices[view, c, a] - image * plan.matrices[view, r, a]) * inverse
+            step.jacobian[c, a] = (plan.matrices[view, c, a] - image * plan.matrices[view, r, a]) * inverse
         for a in range(d):
             entry = 0.0
             for b in range(d):
-                entry += beam.covariances[now, slot, a, b] * beam.jacobian[c, b]
-            beam.column[a] = entry
+                entry += beam.covariances[now, slot, a, b] * step.jacobian[c, b]
+            step.column[0, a] = entry
         for e in range(c + 1):
             entry = 0.0
             for a in range(d):
-                entry += beam.column[a] * beam.jacobian[e, a]
+                entry += step.column[0, a] * step.jacobian[e, a]
             for f in range(e):
                 entry -= root[c, f] * root[e, f]
             root[c, e] = entry * root[e, e] if e < c else 1 / math.sqrt(max(entry, 0.0) + variance)
@@ -168,16 +180,16 @@ def _predict(sizes: Any, plan: Plan, beam: Beam, view: int, now: int, h: int, va
 
 @bare_step
 def _offer(
-    sizes: Any, grid: Grid, plan: Plan, beam: Beam, event: int, view: int, depth: int, alive: int
+    sizes: Any, grid: Grid, plan: Plan, beam: Beam, step: Step, event: int, view: int, depth: int, alive: int
 ) -> tuple[int, float, int]:
     """Offer each hypothesis the values in its gate, and a miss. Returns the offers, best and work."""
-    r, now, root, effort = len(sizes[1]), depth & 1, beam.root, plan.efforts[event]
-    cell, size, best, work = event * plan.routes.shape[1] + view, 0, -math.inf, 0
+    r, now, root, effort = len(sizes[1]), depth & 1, step.root, plan.efforts[event]
+    cell, size, best, looked = event * plan.routes.shape[1] + view, 0, -math.inf, 0
     expected, gate = effort.miss * (depth + 1), effort.gate
     height = 1 / grid.frame[cell, 1, 1] if grid.frame[cell, 1, 1] else math.inf
     allowed = expected + _DEVIATIONS * math.sqrt(expected * (1 - effort.miss)) + (expected > 0)
     for h in range(alive):
-        peak = _predict(sizes, plan, beam, view, now, h, effort.variance)
+        peak = _predict(sizes, plan, beam, step, view, now, h, effort.variance)
         fixed, total = beam.tallies[now, h, 1] >= plan.fixing, beam.totals[now, h]
         # A list of all tracks needs only those that borrow one value, and only once their point is fixed.
         most = HELD if not plan.listing or (fixed and not beam.tallies[now, h, 2]) else FREE
@@ -192,7 +204,7 @@ def _offer(
             base = grid.layout[cell, 0] + row * grid.layout[cell, 1]
             first = grid.bins[base + bin_of(grid, cell, 0, x + max(left - thick, -across))]
             last = grid.bins[base + bin_of(grid, cell, 0, x + min(right + thick, across)) + 1]
-            work += 4 + last - first
+            looked += 4 + last - first
             for s in range(first, last):
                 square = 0.0
                 for c in range(r):
@@ -213,8 +225,8 @@ def _offer(
         ):
             score = total + effort.miss_score * (0.5 if outside else 1.0)
             size, best = _keep(beam, effort.width, size, best, score, h << 32 | (1 << 31) * outside)
-        work += 8
-    return size, best, work
+        looked += 8
+    return size, best, looked
 
 
 @bare_step
@@ -262,6 +274,7 @@ def _advance(
     grid: Grid,
     plan: Plan,
     beam: Beam,
+    step: Step,
     event: int,
     view: int,
     depth: int,
@@ -297,7 +310,9 @@ def _advance(
         beam.tallies[1 - now, alive, 3] = slot
         # A listed point that is fixed already is near enough for the fit that follows.
         if not (missed or (finishing and beam.tallies[now, h, 1] >= plan.fixing)):
-            _update(sizes, grid, plan, beam, view, spot, 1 - now, alive, fresh, plan.efforts[event].variance)
+            _update(
+                sizes, grid, plan, beam, step, view, spot, 1 - now, alive, fresh, plan.efforts[event].variance
+            )
         alive += 1
     return alive
 
@@ -308,6 +323,7 @@ def _update(
     grid: Grid,
     plan: Plan,
     beam: Beam,
+    step: Step,
     view: int,
     spot: int,
     now: int,
@@ -324,20 +340,20 @@ def _update(
         value, variance = grid.spots[spot, c], noise * depth * depth
         misfit = value * plan.matrices[view, r, d] - plan.matrices[view, c, d]
         for a in range(d):
-            beam.jacobian[0, a] = plan.matrices[view, c, a] - value * plan.matrices[view, r, a]
-            misfit -= beam.jacobian[0, a] * beam.means[now, h, a]
+            step.jacobian[0, a] = plan.matrices[view, c, a] - value * plan.matrices[view, r, a]
+            misfit -= step.jacobian[0, a] * beam.means[now, h, a]
         if fresh:
             explained = 0.0
             for a in range(d):
                 entry = 0.0
                 for b in range(d):
-                    entry += beam.covariances[now, slot, a, b] * beam.jacobian[0, b]
-                beam.column[a], explained = entry, explained + entry * beam.jacobian[0, a]
+                    entry += beam.covariances[now, slot, a, b] * step.jacobian[0, b]
+                step.column[0, a], explained = entry, explained + entry * step.jacobian[0, a]
             inverse = 1 / (variance + max(explained, 0.0))
             for a in range(d):
-                beam.gains[slot, c, a] = beam.column[a] * inverse
+                beam.gains[slot, c, a] = step.column[0, a] * inverse
                 for b in range(d):
-                    beam.covariances[now, slot, a, b] -= beam.column[a] * beam.column[b] * inverse
+                    beam.covariances[now, slot, a, b] -= step.column[0, a] * step.column[0, b] * inverse
         for a in range(d):
             beam.means[now, h, a] += beam.gains[slot, c, a] * misfit
 

@@ -17,7 +17,7 @@ _SWEEPS = (
     (LONGEST, 0.5, 3_000),
     (_SHORT, 5.0, 20_000),
     (LONGEST, 3.2, 18_000),
-    (LONGEST, LIMIT, 10_000),
+    (LONGEST, LIMIT, 5_000),
     (LONGEST, LIMIT, 10_000),
 )
 """Searches for exchanges: the most points, the limit on cost, and the options looked at for each point. They
@@ -25,13 +25,14 @@ were set on three strip planes with 30 hits, near the most that those can resolv
 _CONFIRMING, _PLACES = 3, 4
 """The first search finds gains cheaply, and the next two most of the doubt. The fourth confirms that there is
 no more. Where tied values make countless exchanges that move no point, the last looks at the others."""
-_CHEAP = 400
-"""Options for each point. A group in doubt that has needed more is not worth confirming."""
+_EASY, _CHEAP = 12, 400
+"""Options for each point. If the first search needs fewer than the one, the fourth can do the work of three.
+A group in doubt that has needed more than the other is not worth confirming."""
 _MOST_WORK, _MOST_POOLED = 50_000_000, 40
 """The options of one sweep, and the points' allowances that one root may use. The first roots need most."""
 UNWEIGHED = 0.9
 """The most trust in a point with more rivals than could be listed. Belief propagation misses short loops."""
-_UNLISTED = 0.03
+_UNLISTED = 0.045
 """The most doubt that the exchanges of a group that was not confirmed have been seen to leave out."""
 
 
@@ -80,8 +81,10 @@ def _reset(group: Group, members: Ints, chosen: Bools, chances: Floats, standing
 def _list_exchanges(search: Search, group: Group, event: Parameters, members: Ints, weighed: bool) -> int:
     """Sweep until there is a gain, or no more to list. Returns the work done."""
     standings, work, confirmed = search.standings, 0, False
-    # One sweep lists all the exchanges of a few points.
-    for sweep in range(_CONFIRMING if group.points <= _SHORT else 0, _PLACES + 1):
+    easy = group.points <= _SHORT
+    for sweep in range(_PLACES + 1):
+        if easy and sweep < _CONFIRMING:
+            continue
         if sweep == _CONFIRMING and work > _CHEAP * group.points:
             if group.cut_short or _weigh(search.ledger, group.listed, standings, members) > 3 * (1 - SOLVED):
                 continue
@@ -91,8 +94,9 @@ def _list_exchanges(search: Search, group: Group, event: Parameters, members: In
             if not group.cut_short:
                 break
             group.room = most_exchanges(len(members))
-        done, finished = _sweep(search, group, event, members, sweep)
+        done, finished = _sweep(search, group, event, members, sweep, easy)
         work, confirmed = work + done, finished and sweep >= _CONFIRMING
+        easy |= not sweep and work < _EASY * group.points
         if group.stale or not weighed:
             return work
     _weigh(search.ledger, group.listed, standings, members)
@@ -104,7 +108,9 @@ def _list_exchanges(search: Search, group: Group, event: Parameters, members: In
 
 
 @inlined
-def _sweep(search: Search, group: Group, event: Parameters, members: Ints, sweep: int) -> tuple[int, bool]:
+def _sweep(
+    search: Search, group: Group, event: Parameters, members: Ints, sweep: int, easy: bool
+) -> tuple[int, bool]:
     """Search from each chosen point in turn. Returns the work done, and whether every search was finished."""
     standings, (longest, limit, allowance), finished = search.standings, _SWEEPS[sweep], True
     whole = budget = min(allowance * max(group.points, 10), _MOST_WORK)
@@ -122,7 +128,7 @@ def _sweep(search: Search, group: Group, event: Parameters, members: Ints, sweep
         if standing.reached and standings[standing.reached - 1].exhausted:
             if sweep == _PLACES and standing.cut_short:
                 standing.ceiling = UNWEIGHED
-            elif sweep < _CONFIRMING or group.points <= _SHORT:
+            elif sweep < _CONFIRMING or easy:
                 standing.cut_short = group.cut_short = True
     return whole - budget, finished
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from unproject._lists.geometry import Geometry, homogeneous
 from unproject._model.types import Floats, Ints
-from unproject._numerics.jit import bare_kernel, bare_step
+from unproject._numerics.jit import bare_kernel, bare_step, scratch
 
 _SINGULAR = 1e-11
 """A smaller pivot is rounding error: the normal matrix of all the views together is about the identity."""
@@ -55,8 +55,9 @@ def least_squares(
 
 
 @bare_kernel
-def _fit_all(sizes: Any, data: _Data, linear: bool, fit: Fit, work: Floats) -> None:
+def _fit_all(sizes: Any, data: _Data, linear: bool, fit: Fit, room: Floats) -> None:
     d = len(sizes[0])
+    work = scratch(room, d + 2, d)
     for t in range(len(data.picks)):
         scale = 0.0
         for sweep in range(2):

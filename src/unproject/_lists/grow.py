@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unproject._lists.beam import FREE, HELD, MOST_TRACKS, USED, Beam, Found, Plan, grow_seeds
+from unproject._lists.beam import FREE, HELD, MOST_TRACKS, USED, Beam, Found, Plan, Step, grow_seeds
 from unproject._lists.model import Model
 from unproject._lists.records import Records
 from unproject._lists.tracks import Tracks, fit_tracks, no_tracks
@@ -74,7 +74,7 @@ def grow(
         *(np.empty((2, width, d)), np.empty((2, width)), np.empty((2, width, 4), np.intp)),
         *(np.empty((2, width, d, d)), np.empty((width, r, d)), np.empty((width, 2), np.intp)),
         *(np.empty(width), np.empty(width, np.intp), np.empty((n, width), np.intp)),
-        *(np.empty((r, d)), np.empty((r + 2, r)), np.empty(d)),
+        Step(np.empty((r, d)), np.empty((r + 2, r)), np.empty((1, d))),
     )
     parts, done = [], 0
     while done < seeds:

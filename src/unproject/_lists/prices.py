@@ -13,7 +13,7 @@ from unproject._lists.records import Records
 from unproject._model.types import Bools, Floats
 from unproject._numerics.jit import bare_kernel, bare_step
 
-_SWEEPS, _SHORT_SWEEPS = 10, 2
+_SWEEPS, _SHORT_SWEEPS = 8, 2
 """Of balancing, in groups whose exchanges may be long, and in smaller and sparser ones."""
 _LONG = (12, 1000)
 """The range of the tracks in the former."""

@@ -14,8 +14,8 @@ from unproject._numerics.jit import bare_kernel, bare_step
 
 _STEEPEST, _KNEE = 28.0, 14.0
 """Scores above the knee are squeezed to at most this, so that a message can be taken back out of a sum."""
-_PLAIN_SWEEPS, _MOST_SWEEPS = 30, 200
-_REINFORCEMENT = 0.002
+_PLAIN_SWEEPS, _MOST_SWEEPS = 30, 120
+_REINFORCEMENT = 0.006
 _SETTLED = 0.002
 _MOST_UPDATES = 20_000_000
 LARGEST_REINFORCED = 5_000

@@ -7,13 +7,15 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import cgutils, event
 from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
+from numba.core.typing import signature
+from numba.extending import intrinsic, register_jitable
 
 from unproject._model.context import CLOCK
 
 F = TypeVar("F", bound=Callable[..., Any])
+_MOST_ON_STACK = 16
 
 
 def kernel(function: F) -> F:
@@ -52,6 +54,25 @@ def _compile(function: F, **options: Any) -> F:
     with suppress(RuntimeError):  # A read-only install, and no cache folder either.
         dispatcher._cache = _DispensableCache(function)  # As `cache=True` does with Numba's own class.
     return cast(F, dispatcher)
+
+
+@intrinsic
+def scratch(_: Any, matrix: Any, rows: Any, columns: Any) -> Any:
+    """A kernel's work space of this shape: on its stack if that is small, and otherwise the matrix given.
+
+    Nothing can alias the stack, so a matrix whose shape is known when compiling stays in registers.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        given, new = (context.make_array(matrix)(context, builder, each) for each in (arguments[0], None))
+        shape, size = list(arguments[1:]), given.itemsize.type(8)
+        stack = cgutils.alloca_once(builder, context.get_data_type(matrix.dtype), _MOST_ON_STACK)
+        small = builder.icmp_signed("<=", builder.mul(*shape), size.type(_MOST_ON_STACK))
+        data, strides = builder.select(small, stack, given.data), [builder.mul(shape[1], size), size]
+        context.populate_array(new, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
+        return new._getvalue()
+
+    return signature(matrix, matrix, numba.intp, numba.intp), generate
 
 
 class _DispensableCache(FunctionCache):
