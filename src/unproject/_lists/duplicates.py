@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from unproject._lists.findings import Findings
+from unproject._lists.grow import FINEST
 from unproject._lists.locate import Scale
-from unproject._lists.parameters import Parameters
 from unproject._lists.records import Records
 from unproject._lists.tracks import Tracks, owners
 from unproject._model.likelihood import UNSEEN
 from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.jit import bare_kernel, bare_step
 
-_REACH = 8.0
-"""Noise levels within which a second detection falls."""
-_FINEST_REPEAT = 1e-3
-"""Of the spread. Exact data can repeat a point, so no coincidence counts as rarer than this."""
+_REACH, _LEAST_REACH = 8.0, 3.0
+"""Noise levels within which a second detection falls. Values too crowded for the latter show none."""
+_REPEAT = 1e-3
+"""The chance that exact data repeats a point."""
 _DENSITY = 0.24
 """Of a standard Gaussian, at a typical draw."""
 _USUAL_MISS = 0.05
@@ -58,7 +58,9 @@ def set_duplicates_aside(findings: Findings, events: Bools, points: Tracks) -> B
     )
     beside = np.zeros((len(points), 2), np.intp)
     found = _Points(points.offsets(pack.size), points.picks, points.hits, points.points, beside)
-    _mark_all(values, found, model.events, pack.scales, model.k or 0, pack.geometry.r, doubled)
+    _mark_all(
+        values, found, model.events, pack.scales, findings.events, model.k or 0, pack.geometry.r, doubled
+    )
     if np.count_nonzero(doubled):
         findings.events["duplicates"] = pack.by_event(~usable)
     return doubled
@@ -66,22 +68,30 @@ def set_duplicates_aside(findings: Findings, events: Bools, points: Tracks) -> B
 
 @bare_kernel
 def _mark_all(
-    values: _Values, points: _Points, events: Records, scales: Records, k: int, r: int, doubled: Bools
+    values: _Values,
+    points: _Points,
+    events: Records,
+    scales: Records,
+    outcomes: Records,
+    k: int,
+    r: int,
+    doubled: Bools,
 ) -> None:
-    n = points.picks.shape[1]
+    n, d = points.picks.shape[1], points.places.shape[1]
     for e in range(len(events)):
-        first, last = values.start[e * n], values.start[e * n + n]
+        event, scale, first, last = events[e], scales[e], values.start[e * n], values.start[e * n + n]
         own = range(points.offsets[e], points.offsets[e + 1])
-        reach, lacking = min(_REACH * events[e].noise, scales[e].merge_limit / 3), k - len(own)
-        if doubled[e] and _find_originals(
-            values, points, first, last, scales[e], reach, not k or lacking < 0
-        ):
+        reach, lacking = min(_REACH * event.noise, scale.merge_limit / 3), k - len(own)
+        doubled[e] = doubled[e] and reach >= _LEAST_REACH * event.noise
+        doubled[e] = doubled[e] and _find_originals(
+            values, points, first, last, scale, reach, not k or lacking < 0
+        )
+        if doubled[e]:
             _discount_strays(values, points, first, last, own, (2 * reach) ** r)
-            side = 2 * max(reach / scales[e].spread, _FINEST_REPEAT)
-            _discount_repeats(values, points, first, last, own, events[e], side, lacking > 0)
+            repeat = event.count * (_DENSITY * 2 * reach / scale.spread) ** d
+            repeat = 1.0 if lacking > 0 else _REPEAT if event.noise < FINEST * scale.spread else repeat
+            outcomes[e].lacking += _discount_repeats(values, points, first, last, own, reach, repeat)
             doubled[e] = _mark(values, points, first, last)
-        else:
-            doubled[e] = False
 
 
 @bare_step
@@ -129,32 +139,29 @@ def _discount_strays(
 
 @bare_step
 def _discount_repeats(
-    values: _Values,
-    points: _Points,
-    first: int,
-    last: int,
-    own: range,
-    event: Parameters,
-    side: float,
-    wanted: bool,
-) -> None:
-    """Nor are the values beside one point, if a second point at that place is the likelier cause."""
-    seconds, firsts = UNSEEN, 1
+    values: _Values, points: _Points, first: int, last: int, own: range, reach: float, repeat: float
+) -> float:
+    """Nor are the values beside one point, if a second point there, whose chance is `repeat`, is likelier.
+
+    Returns the expected number of points that this misjudges.
+    """
+    seconds, firsts, misjudged = UNSEEN, 1, 0.0
     for v in range(first, last):
         seconds += not values.usable[v]
     for t in own:
-        seconds, firsts = (
-            seconds + points.beside[t, 0] + points.beside[t, 1],
-            firsts + points.hits[t] - points.beside[t, 1],
-        )
-    coincidence = math.log(event.count) + points.places.shape[1] * math.log(_DENSITY * side)
+        seconds += points.beside[t, 0] + points.beside[t, 1]
+        firsts += points.hits[t] - points.beside[t, 1]
     for t in own:
-        count = points.beside[t, 0] + points.beside[t, 1]
+        count, alone = points.beside[t, 0] + points.beside[t, 1], 0
         if count:
-            rate, alone = min((seconds - count) / firsts, 0.99), max(points.hits[t] - count, 0)
-            as_point = (0.0 if wanted else coincidence) + alone * math.log(_USUAL_MISS)
-            if as_point > count * math.log(rate) + alone * math.log1p(-rate):
+            for i in range(points.picks.shape[1]):
+                alone += points.picks[t, i] >= 0 and values.distance[points.picks[t, i]] >= reach
+            rate = min((seconds - count) / firsts, 0.99)
+            odds = math.log(repeat) + alone * math.log(_USUAL_MISS / (1 - rate)) - count * math.log(rate)
+            misjudged += 1 / (1 + math.exp(abs(odds)))
+            if odds > 0:
                 points.beside[t, 0] = points.beside[t, 1] = 0
+    return misjudged
 
 
 @bare_step

@@ -20,8 +20,8 @@ _BORROWED = 3.0
 """The weight, in values, of the whole event's spread in each view's own."""
 _MERGE_LIMIT = 0.15
 """Values further apart than this share of the spread are never taken to merge."""
-_GROSS = 4.0
-"""A view whose spread is this many times most others' holds gross values."""
+_GROSS, _GROSS_AMONG_FEW = 4.0, 100.0
+"""A view whose spread is this many times most others' holds gross values. Three values vary more."""
 _COMPARED = 64
 _FEW = 2
 """So few values in a view show less of the scene than the other events of a batch do."""
@@ -98,23 +98,25 @@ def _is_spoilt(cells: _Cells, e: int, i: int) -> bool:
         mean = cells.moments[e * n + i, MEAN, c]
         reach = max(cells.moments[e * n + i, HIGH, c] - mean, mean - cells.moments[e * n + i, LOW, c])
         outlying |= reach**2 > cells.moments[e * n + i, VARIANCE, c] * min(count / 4, _GROSS**2)
-    if not outlying or count <= 3:
+    if not (outlying or count == 1):
         return False
-    own, narrower, compared = _variance(cells, e, i), 0, 0
+    own, narrower, compared = _power(cells, e, i, count == 1), 0, 0
     for other in range(0, n, n // _COMPARED + 1):
-        if cells.counts[e, other] > 1:
-            narrower, compared = narrower + (_GROSS**2 * _variance(cells, e, other) < own), compared + 1
+        if cells.counts[e, other] > (count > 1):
+            usual = _power(cells, e, other, count == 1)
+            narrower += 0 < usual * (_GROSS if count > 3 else _GROSS_AMONG_FEW) ** 2 < own
+            compared += usual > 0
     return 2 * narrower >= max(compared, 1)
 
 
 @bare_step
-def _variance(cells: _Cells, e: int, i: int) -> float:
-    """Of a view's values, along directions of unit length."""
-    variance = length = 0.0
+def _power(cells: _Cells, e: int, i: int, about_zero: bool) -> float:
+    """The mean square of a view's values about their mean or about zero, along directions of unit length."""
+    cell, power, length = e * cells.counts.shape[1] + i, 0.0, 0.0
     for c in range(cells.moments.shape[2]):
-        variance += cells.moments[e * cells.counts.shape[1] + i, VARIANCE, c]
+        power += cells.moments[cell, VARIANCE, c] + about_zero * cells.moments[cell, MEAN, c] ** 2
         length += cells.lengths[i, c]
-    return variance / length
+    return power / length
 
 
 @bare_kernel

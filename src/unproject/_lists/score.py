@@ -81,7 +81,7 @@ def odds_of_wide(numbers: Any, squares: Any, prior: Any) -> Any:
 @bare_kernel
 def score_all(table: Table, rates: Rates, scene: Scene, out: Floats) -> None:
     d, n, r = table.points.shape[1], table.picks.shape[1], rates.given.shape[1]
-    e, normal, tail, smooth, log_count, coarse = -1, 0.0, 0.0, 0.0, 0.0, 0.0
+    e, normal, tail, smooth, log_count, at_zero, at_whole = -1, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     peak = math.lgamma((STUDENT + d) / 2) - math.lgamma(STUDENT / 2) - d / 2 * math.log(STUDENT * math.pi)
     for t in range(len(table.event)):
         event, hits = rates.events[table.event[t]], table.hits[t]
@@ -89,8 +89,9 @@ def score_all(table: Table, rates: Rates, scene: Scene, out: Floats) -> None:
             e, normal = table.event[t], math.log(math.sqrt(2 * math.pi) * event.noise)
             tail, log_count = math.log(event.tail / (1 - event.tail)), math.log(event.count)
             smooth = peak - d * math.log(scene.scales[e].radius)
-            coarse = max(math.log(min(scene.scales[e].spread, 1.0)) - normal, 0.0)
-        worth, crowding, whole = _worth(table, rates, scene, t)
+            at_zero = max(math.log(scene.scales[e].spread) - normal, 0.0)
+            at_whole = min(at_zero, max(-normal, 0.0))
+        worth, crowding, coarse = _worth(table, rates, scene, t, at_zero, at_whole)
         # Where values crowd, so do their points.
         prior, inside = _log_prior(table, scene, t, smooth + crowding * d / (r * hits), event.noise)
         spare, misfit = hits * r - d, table.squares[t] / event.noise**2
@@ -98,28 +99,27 @@ def score_all(table: Table, rates: Rates, scene: Scene, out: Floats) -> None:
         mixture = max(wide, 0.0) + (math.log1p(math.exp(-abs(wide))) if abs(wide) < _ODD_POINT else 0.0)
         out[LIKELIHOOD, t] = prior + table.volume[t] - spare * normal - misfit / 2 + mixture - event.tail
         # Whole numbers, such as the zeros of dead channels, agree exactly by no rare chance.
-        worth += (_absences(table, rates, t, log_count) if hits < n else 0.0) - coarse * spare * whole / hits
+        worth += (_absences(table, rates, t, log_count) if hits < n else 0.0) - coarse * spare / hits
         out[SCORE, t] = out[LIKELIHOOD, t] + log_count + worth if inside else _IMPOSSIBLE
 
 
 @bare_step
-def _worth(table: Table, rates: Rates, scene: Scene, t: int) -> tuple[float, float, int]:
+def _worth(
+    table: Table, rates: Rates, scene: Scene, t: int, at_zero: float, at_whole: float
+) -> tuple[float, float, float]:
     """Sums over a track's values: the log of the chance of a hit over the density of strays, the crowding,
-    and the whole numbers."""
-    worth, crowding, whole = 0.0, 0.0, 0
+    and the log of how much coarser than the noise the zeros and other whole numbers are."""
+    worth = crowding = coarse = 0.0
     for i in range(table.picks.shape[1]):
         v = table.picks[t, i]
         if v >= 0:
-            view = rates.views[table.event[t], i]
+            view, value = rates.views[table.event[t], i], rates.given[v, 0]
             background = view.log_strays + rates.density[v]
-            worth += view.log_hit - (
-                max(background, rates.explained[v]) if len(rates.explained) else background
-            )
-            crowding, whole = (
-                crowding + scene.crowding[v],
-                whole + (rates.given[v, 0] == np.rint(rates.given[v, 0])),
-            )
-    return worth, crowding, whole
+            if len(rates.explained):
+                background = max(background, rates.explained[v])
+            worth, crowding = worth + view.log_hit - background, crowding + scene.crowding[v]
+            coarse += 0.0 if value != np.rint(value) else at_whole if value else at_zero
+    return worth, crowding, coarse
 
 
 @bare_step
