@@ -75,7 +75,7 @@ def _ghosts_are_the_risk(design: Design, values: Floats) -> Bools:
         return np.zeros(len(values), bool)
     scaling = design.derived(scale_design, False)
     few, noise = design.n <= design.d + 2 and scaling.fit.rank == design.d, design.derived(_least_noise)
-    if few and noise > _CLEAN * np.fmax.reduce(np.abs(values), axis=None):  # No spread exceeds that.
+    if few and noise > _CLEAN * np.fmax.reduce(np.abs(values), None, initial=0):  # It bounds the spread.
         return np.ones(len(values), bool)
     weighted, k = values * scaling.weights[:, None], (values[:, 0] == values[:, 0]).sum(axis=1)
     spread = rough_spread(weighted[..., None])
