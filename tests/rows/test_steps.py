@@ -12,6 +12,7 @@ from unproject._numerics.least_squares import LeastSquares
 from unproject._numerics.matching import pair_points
 from unproject._numerics.scaling import unrepeated_rows
 from unproject._rows.alignment import align
+from unproject._rows.alternation import ranks, row_order
 from unproject._rows.level import Sample, infer_level
 from unproject._rows.seams import trades
 
@@ -84,3 +85,22 @@ def test_repeats_are_thinned_and_a_dense_fan_is_not():
     assert unrepeated_rows(repeats + 1e-5 * rng.standard_normal((800, 3)), 1e-3).tolist() == [0, 1, 2, 3]
     angles = np.linspace(0, np.pi, 5000)
     assert len(unrepeated_rows(np.column_stack([np.cos(angles), np.sin(angles)]), 1.0)) == 5000
+
+
+@given(st.integers(1, 14), SEEDS)
+def test_short_rows_are_ordered_as_numpy_orders_them(k, seed):
+    rows = np.random.default_rng(seed).permuted(
+        np.tile(np.append(np.arange(k - 1.0), np.nan), (5, 1)), axis=1
+    )
+    assert np.array_equal(row_order(rows), np.argsort(rows))
+    assert np.array_equal(ranks(rows), np.argsort(np.argsort(rows)))
+
+
+@pytest.mark.parametrize(("n", "d"), [(31, 30), (60, 20), (600, 100)])
+def test_least_squares_agrees_with_numpy(n, d):
+    rng = np.random.default_rng(0)
+    matrix, targets = rng.standard_normal((n, d)), rng.standard_normal((n, 2))
+    fit, inverse = LeastSquares(matrix), np.linalg.pinv(matrix)
+    np.testing.assert_allclose(fit.solve(targets), inverse @ targets, atol=1e-11)
+    np.testing.assert_allclose(fit.misfit(targets), targets - matrix @ inverse @ targets, atol=1e-11)
+    np.testing.assert_allclose(fit.leverage, np.diag(matrix @ inverse), atol=1e-5)

@@ -8,6 +8,8 @@ from unproject._model.problem import Shape
 
 ODDS = math.log(1000)
 """The log odds over chance, and over any rival, that an answer needs."""
+DECISIVE = 14.0
+"""Log odds of about a million to one. Whatever lags this far is dropped."""
 
 
 def f_quantile(dof: float, reference_dof: float, tail: float = 1e-4) -> float:

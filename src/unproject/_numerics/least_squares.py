@@ -25,7 +25,8 @@ class LeastSquares:
     """A factorised matrix of directions, shape (n, d), of any rank."""
 
     def __init__(self, matrix: Floats) -> None:
-        self.matrix, inverse, free = matrix, _invert_quickly(matrix), np.empty((0, matrix.shape[1]))
+        free: Floats = np.empty((0, matrix.shape[1]))
+        self.matrix, inverse = matrix, _invert_quickly(matrix)
         self._quick = inverse is not None
         if inverse is None:
             self.basis, inverse, free = _factorise(matrix)

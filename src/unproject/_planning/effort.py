@@ -63,17 +63,18 @@ def _try_ordinary_rows(schedule: Schedule, method: str) -> None:
 
 def _worthwhile(schedule: Schedule) -> float:
     """The modelled seconds that a problem deserves: few when no solver gives it a real chance."""
-    hopeful = [
-        entry for entry, part in schedule.entries if entry.chance >= REMOTE and _is_determined(entry, part)
-    ]
+    hopeful = [pair for pair in schedule.entries if pair[0].chance >= REMOTE and _is_determined(*pair)]
     if not hopeful:
         return min(max(3 * schedule.entries[0][0].seconds, _LEAST), _BRIEF)
-    # Forecasts are for Gaussian data. Where the quickest solver fails on other data, a slow one may not.
-    seconds = max(
-        300 * hopeful[0].expected_seconds, *(3 * entry.expected_seconds for entry in hopeful), _BRIEF
-    )
+    # Forecasts are for Gaussian data. If exact points surely exist, the slowest solver also gets its turn.
+    turns = [3 * entry.expected_seconds for entry, part in hopeful if entry.chance > 0.5 and _is_exact(part)]
+    seconds = max(300 * hopeful[0][0].expected_seconds, *turns, _BRIEF)
     limit = schedule.context.deadline.seconds
     return min(600.0 if math.isinf(limit) else 4 * limit, seconds)
+
+
+def _is_exact(problem: Problem) -> bool:
+    return problem.complete and problem.derived(make_frame).exact
 
 
 def _is_determined(entry: Planned, problem: Problem) -> bool:
@@ -100,6 +101,9 @@ def seek_rivals(schedule: Schedule) -> None:
     try:
         while lane.work < budget and lane.best is not None and not lane.best.exhausted:
             lane.step()
+            found = lane.best.posterior
+            if found and lane.origin in found.origins and found.appraisal.beyond_chance:
+                lane.restart()  # The rest of this run could tell nothing more.
     finally:
         schedule.best, lane.seconds = lane.best, CLOCK.now() - began
 

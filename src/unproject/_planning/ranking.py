@@ -15,7 +15,7 @@ from unproject._model.limits import memory_budget
 from unproject._model.problem import Problem, Shape
 from unproject._planning.engines import suits_lists
 from unproject._rows.cores import full_rows, ordinary_rows
-from unproject._rows.frame import CLEAN, make_frame
+from unproject._rows.frame import make_frame
 from unproject.solvers import METHODS, get_solver
 from unproject.solvers.base import Assessment
 
@@ -77,8 +77,7 @@ def with_evident_k(problem: Problem) -> Problem:
     ):
         return problem
     whole = Problem(design=problem.design, recorded=problem.recorded, k=int(problem.counts[0]))
-    frame = whole.derived(make_frame)
-    return whole if frame.noise_dof and frame.mean_noise <= CLEAN * frame.rounding else problem
+    return whole if whole.derived(make_frame).exact else problem
 
 
 def plan_problem(problem: Problem, method: str) -> list[tuple[Planned, Problem]]:

@@ -50,8 +50,9 @@ class Lane:
     seconds: float = 0.0
     finished: bool = False
     proposed: bool = False
+    origin: object = None
+    """Names the present run, if it began afresh."""
     _steps: Iterator[Step] | None = None
-    _origin: object = None
 
     def advance(self, budget: float, start: Floats | None, pause: Callable[[], None] = lambda: None) -> None:
         """Work until the budget is spent or there is a final answer."""
@@ -64,13 +65,16 @@ class Lane:
         finally:
             self.seconds += CLOCK.now() - began
 
+    def restart(self) -> None:
+        self._steps = self.origin = None
+
     def step(self, start: Floats | None = None) -> None:
         """One step of the solver, and the verdict on its candidate if it has one."""
         solver = get_solver(self.entry.method)
         self.context.deadline.check()
         if self._steps is None:
             self._steps = solver.propose(self.problem, replace(self.context, start=start))
-            self._origin = object() if start is None else None
+            self.origin = object() if start is None else None
         step = next(self._steps, None)
         if step is None:
             self._steps, self.finished = None, not solver.restarts
@@ -79,7 +83,7 @@ class Lane:
         self.work += step.work
         if step.candidate is not None:
             self.work += 5e-4 + 2e-7 * self.whole.values.size
-            candidate = replace(step.candidate, origin=self._origin)
+            candidate = replace(step.candidate, origin=self.origin)
             self.best = judge(self.whole, candidate, self.context, self.entry.method, self.best)
             self.proposed = True
 

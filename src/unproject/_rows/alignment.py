@@ -26,13 +26,8 @@ def align(
     """
     places = np.full(predicted.shape, -1)
     given = (predicted, values, scales, gates, np.ones_like(values) if widths is None else widths)
-    arguments: tuple[Any, ...] = (
-        *map(np.ascontiguousarray, given),
-        row_order(predicted),
-        float(tails),
-        places,
-    )
-    _align(*arguments)
+    arrays: list[Any] = [*map(np.ascontiguousarray, given), row_order(predicted), float(tails), places]
+    _align(*arrays)
     return places
 
 

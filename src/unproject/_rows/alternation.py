@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from unproject._model.types import Floats, Ints
 from unproject._numerics.jit import kernel
 from unproject._numerics.least_squares import LeastSquares
 
+Array = TypeVar("Array", Floats, Ints)
+MET = 1e-4
+"""The squared misfit, over the data's, below which sorting and refitting can finish a search."""
 _SHORT = 10
 _WORTH_FREEING = 0.05
 """The share of the misfit that one row must hold. Smaller gains only creep through a local minimum."""
@@ -46,7 +50,7 @@ def _count(rows: Floats, ranking: bool) -> Ints:
     return found
 
 
-def pick(values: Floats, places: Ints) -> Floats:
+def pick(values: Array, places: Ints) -> Array:
     """`take_along_axis` along the rows for places from 0 up, in a third of the time."""
     return values.take(places + np.arange(0, values.size, values.shape[1])[:, None])
 

@@ -22,6 +22,7 @@ from unproject._numerics.blas import afford
 from unproject._numerics.jit import kernel
 from unproject._rows.alternation import alternate
 from unproject._rows.frame import make_frame
+from unproject._rows.law import HARMLESS
 from unproject._rows.permutations import posterior
 
 _DAMPING = 0.6
@@ -36,8 +37,6 @@ _PAUSE = 2e-3
 """Modelled seconds between pauses, each of which costs as much as a small step."""
 _DIAGONALISING = 12
 """The time that the spectrum takes, in operations of a matrix product for each of d³."""
-_STALLED = 1e-6
-"""Of the spread: a residual that rounding cannot explain."""
 AMPLE = 1.6
 """Times the threshold from which the prior adds too little to pay for an SVD."""
 
@@ -81,7 +80,8 @@ def propagate(problem: Problem, context: Context) -> Iterator[Beliefs]:
     belief = (axes @ push.astype(np.float32)).astype(np.float64)
     belief -= belief.mean(axis=1, keepdims=True)
     doubt = (squared_axes @ prior.astype(np.float32)).astype(np.float64) + 1e-12
-    evidence, precision, fitted = np.zeros((k - 1, frame.n), np.float32), 0.0, belief.copy()
+    fitted: Floats = belief.copy()
+    evidence, precision = np.zeros((k - 1, frame.n), np.float32), 0.0
     for step in count():
         # 1. Average over permutations, and keep what that adds to the belief.
         mean, variance, _ = posterior(belief, values, doubt + noise, context.deadline)
@@ -170,10 +170,10 @@ def converge(problem: Problem, context: Context) -> Generator[float, None, Float
             work = 0.0
     yield work
     fitted = beliefs.fitted * frame.spread
-    if frame.clean and frame.noise_dof and frame.n < AMPLE * threshold(frame.d, frame.k):
+    if frame.exact and frame.n < AMPLE * threshold(frame.d, frame.k):
         # The row means show exact data, so a stalled run is plain to see. A verdict costs several runs.
         fitted, level = alternate(frame.fit, frame.values, fitted, context.deadline)
-        if level > _STALLED * frame.spread:
+        if level > HARMLESS * frame.spread:
             return None
     return frame.points(frame.fit.solve(fitted))
 

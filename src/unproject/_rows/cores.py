@@ -26,7 +26,7 @@ def full_rows(problem: Problem) -> Problem | None:
 def ordinary_rows(problem: Problem) -> Problem | None:
     """A complete problem without the rows that show a fault whatever their labels; None if none does."""
     frame = problem.derived(make_frame)
-    if frame.fit.spare < 4 or (frame.noise_dof and frame.clean):
+    if frame.fit.spare < 4 or frame.exact:
         return None
     kept = _ordinary_means(frame) if frame.noise_dof else _ordinary_sizes(frame)
     return None if kept.all() else _part(problem, kept, frame.k)

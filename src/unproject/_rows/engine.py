@@ -17,13 +17,12 @@ from unproject._model.evidence import Candidate, Evidence
 from unproject._model.likelihood import SOLVED, same_point_radius
 from unproject._model.problem import Problem
 from unproject._model.types import Bools, Floats
-from unproject._numerics.chance import ODDS
+from unproject._numerics.chance import DECISIVE, ODDS
 from unproject._numerics.matching import pair_points
 from unproject._numerics.scaling import scalings
 from unproject._rows import rivals
 from unproject._rows.faults import read_faulty, read_faulty_instead
 from unproject._rows.frame import make_frames
-from unproject._rows.odds import DECISIVE
 from unproject._rows.reading import Reading, read_plain
 from unproject._rows.unfound import COVERED, ENOUGH_STARTS, TWINS, Appraisal, appraise, unsearched
 
@@ -48,7 +47,9 @@ class Posterior:
     def doubtful(self) -> bool:
         """Whether the best reading is off the plain model, and has yet to see a real search."""
         doubt = max(self.appraisal.unfound.max(), self.appraisal.twins)
-        return self.best.level.excess or self.best.seen is not None or doubt > 1 - SOLVED
+        best = self.best
+        faulty = best.seen is not None and (best.clean or not best.level.vouched)
+        return best.level.excess or faulty or doubt > 1 - SOLVED
 
     @property
     def starts_needed(self) -> int:

@@ -23,12 +23,14 @@ from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.least_squares import MOST_LEVERAGE
 from unproject._numerics.scaling import Scaling, log_jacobian
 from unproject._rows.alignment import align
-from unproject._rows.alternation import arrange
+from unproject._rows.alternation import arrange, pick
 from unproject._rows.errors import point_variances
 from unproject._rows.frame import CLEAN, Frame
 from unproject._rows.law import (
     HARMLESS,
     PRICE,
+    REFITS,
+    SETTLED,
     TAILS,
     Labels,
     Law,
@@ -38,14 +40,11 @@ from unproject._rows.law import (
     rounding,
     stray_range,
 )
-from unproject._rows.level import Sample, infer_level, stated_sample
+from unproject._rows.level import VOUCHING_DOF, Sample, infer_level, stated_sample
 from unproject._rows.polish import settle
 from unproject._rows.reading import Reading
 
 _MOST_GROSS = 0.3
-_STEPS, _SETTLED = 40, 0.05
-"""EM ends when a step moves the points by this many standard errors, in the mean."""
-_SHRINKING = 0.95
 _STRIPPED = 30.0
 """Misses that raise the variance of a row's prediction this many times have left it unchecked."""
 
@@ -138,31 +137,37 @@ class _Fit:
         self.predicted, self.slack = self.fit.matrix @ self.points, 1 - np.minimum(leverage, MOST_LEVERAGE)
         self.cavity = np.where(seen, expected + (self.predicted - expected) / self.slack, self.predicted)
         moved = float(np.vdot(weights, (basis @ step) ** 2)) / step.size
-        return math.sqrt(moved) / max(self.law.scale, 2 * rounding(self.predicted) / _SETTLED)
+        return math.sqrt(moved) / max(self.law.scale, 2 * rounding(self.predicted) / SETTLED)
 
     def concentrate(self) -> None:
-        """Fit each point to the better half of its values, for as long as their misfit shrinks.
+        """Fit each point to the better half of its values, if they fit far better than luck would have it.
 
         Gross values drag least squares and swell its residuals, until they pass for Gaussian noise.
         """
-        ones, taken = np.ones_like(self.slack), arrange(self.values[:, : self.slack.shape[1]], self.predicted)
-        middle = (len(ones) + self.fit.rank) // 2  # A point can match any `rank` values.
-        before = math.inf
-        for _ in range(_STEPS):
+        (n, k), start, history = self.slack.shape, self.points, []
+        ones, taken = np.ones((n, k)), arrange(self.values[:, :k], self.predicted)
+        middle = (n + self.fit.rank) // 2  # A point can match any `rank` values.
+        for _ in range(REFITS):
             misfit = np.abs(taken - self.cavity)
             scales = np.partition(misfit, middle, axis=0)[middle] + rounding(self.cavity)
-            self.law = Law(float(scales.max()), TAILS[-1])
-            if (typical := math.exp(np.log(scales).mean())) > _SHRINKING * before:
-                return
+            history.append(np.log(scales))
+            if len(history) > 1 and np.mean(history[-2] - history[-1]) < SETTLED:
+                break
             self.refit((1 + (misfit / scales) ** 2) ** -2, taken)
             gates = ones * np.log(stray_range(self.predicted) / MISSTATED / scales + 1 / MISSTATED)
             places = align(self.cavity, self.values, ones * scales, gates, TAILS[-1], None)
-            taken, before = np.take_along_axis(self.values, np.maximum(places, 0), axis=1), typical
+            taken = pick(self.values, np.maximum(places, 0))
+        halves = math.lgamma(n + 1) - math.lgamma(middle + 1) - math.lgamma(n - middle + 1)
+        gained = (middle - self.fit.rank) * (history[0] - history[-1]) > halves + PRICE
+        self.points, self.slack = np.where(gained, self.points, start), ones
+        self.predicted = self.cavity = self.fit.matrix @ self.points
+        if gained.any():
+            self.law = Law(math.exp(np.where(gained, history[-1], history[0]).max()), TAILS[-1])
 
     def run(self) -> bool:
         """Whether the points kept enough values to be fitted."""
         rate = MISSTATED
-        for step in range(_STEPS):
+        for step in range(REFITS):
             before = self.law.scale
             odds = stray_range(self.predicted) * (1 - rate) / rate
             self.labels: Labels = label(self.law, self.cavity, self.values, odds, self.slack, self.widths)
@@ -171,7 +176,7 @@ class _Fit:
             self.reweigh()
             rate = min((self.gross + UNSEEN) / self.slack.size, _MOST_GROSS)
             moved = self.refit(self.weights / self.growth**2, self.labels.expected)
-            if moved < _SETTLED and step and self.law.scale > 0.8 * before:
+            if moved < SETTLED and step and self.law.scale > 0.8 * before:
                 break
         return True
 
@@ -208,7 +213,10 @@ class FaultyReading(Reading):
         missed = seen.size - counts.sum()
         pattern = -xlogy(missed, missed / seen.size) - xlogy(counts.sum(), counts.sum() / seen.size)
         departures = (em.gross > 0) + law.departures
-        self.level = level._replace(price=level.price + share * pattern + PRICE * departures)
+        vouched = level.vouched or (
+            share == 1 and _means_vouch(self.misfit[seen.all(axis=1)], frame.fit.rank)
+        )
+        self.level = level._replace(price=level.price + share * pattern + PRICE * departures, vouched=vouched)
         strays = (problem.counts.sum() - counts.sum()) * math.log(stray_range(em.predicted))
         fitted = dof * (math.log(level.noise * math.sqrt(2 * math.pi)) + (noise / level.noise) ** 2 / 2)
         self.log_likelihood = share * (entropy @ em.slack.mean(axis=1) - strays) - fitted - self.level.price
@@ -228,6 +236,16 @@ class FaultyReading(Reading):
         variances = point_variances(self.frame, lost, em.deadline, precisions)
         self.variances = variances * variance / self.level.noise**2
         self.lost = float(np.minimum(lost, 1).mean(axis=0).max())
+
+
+def _means_vouch(misfit: Floats, rank: int) -> bool:
+    """Whether rows without a miss fit as well as their means, which no wrong label disturbs."""
+    (n, k), means = misfit.shape, misfit.sum(axis=1) / misfit.shape[1]
+    if k == 1 or n - rank < VOUCHING_DOF:
+        return False
+    between = Sample(k * float(means @ means), n - rank)
+    within = Sample(float(np.sum((misfit - means[:, None]) ** 2)), (n - rank) * (k - 1))
+    return not infer_level(within, [between], 1e-140).excess
 
 
 def _unchecked(frame: Frame, seen: Bools) -> Floats:

@@ -36,7 +36,7 @@ class Frame:
         self.order: Ints = row_order(given)[:, : self.k]
         """Where each sorted value stands in the caller's row."""
         weighted = pick(given, self.order) * scaling.weights[:, None]
-        means = weighted @ np.ones(self.k) / self.k
+        means = weighted.sum(axis=1) / self.k
         self.values: Floats = weighted - means[:, None]
         """Shape (n, k): each row ascends and sums to zero."""
         self.centroid: Floats = np.zeros(self.d)
@@ -69,6 +69,11 @@ class Frame:
         return self.noise <= CLEAN * self.rounding
 
     @property
+    def exact(self) -> bool:
+        """Whether the row means show that there are points, and no noise."""
+        return self.noise_dof > 0 and self.mean_noise <= CLEAN * self.rounding
+
+    @property
     def stated_noise(self) -> float | None:
         noise = self.problem.design.noise
         return None if noise is None else float(noise.min())
@@ -76,8 +81,9 @@ class Frame:
     @cached_property
     def mean_noise(self) -> float:
         """The noise level that the row means show; zero if they cannot show any."""
-        squares = float(self.mean_misfit @ self.mean_misfit)
-        return math.sqrt(self.k * squares / self.noise_dof) if self.noise_dof else 0.0
+        variance = float(self.mean_misfit @ self.mean_misfit) / self.noise_dof if self.noise_dof else 0.0
+        # A mean averages its k values' noise away, but not its own rounding.
+        return math.sqrt(variance + (self.k - 1) * max(variance - (2 * self.rounding) ** 2, 0))
 
     @cached_property
     def hints(self) -> list[Sample]:

@@ -24,6 +24,8 @@ TAILS = np.array([100.0, 10.0, 4.0, 2.0])
 _KNEES = np.array([np.inf, 1.0, 0.3, 0.1, 0.01])
 """The sizes of value, over the typical one, from which noise may grow in proportion."""
 _SAMPLE = 1000
+REFITS, SETTLED = 40, 0.05
+"""A robust fit ends after so many steps, or one that moves it by so many standard errors in the mean."""
 
 
 class Law(NamedTuple):

@@ -19,22 +19,19 @@ from unproject._model.context import TimeUpError
 from unproject._model.evidence import Evidence
 from unproject._model.likelihood import MEDIAN_DEVIATION, SOLVED, same_point_radius
 from unproject._model.types import Bools, Floats
+from unproject._numerics.chance import DECISIVE
 from unproject._numerics.matrix_free import System, make_system, mixes_rows, unit_variances, unseen_signal
-from unproject._rows.law import HARMLESS
-from unproject._rows.odds import DECISIVE
+from unproject._rows.alternation import MET
+from unproject._rows.law import HARMLESS, REFITS, SETTLED
 
 _RELAXATION, _PULL = 0.5, 0.02
 """Half of each reflection is taken, and a slight pull towards the range makes old gaps fade."""
 _INEXACT, _MOST_INNER = 0.1, 20
 """A projection that carries on from the last needs only this accuracy, and gets at most these steps."""
-_MET = 1e-4
-"""The squared gap between the two sets, over the data's, below which least squares can finish."""
 _FIRST_STEPS, _MOST_FAILURES = 400, 5
 """A start's length, which doubles after each one that fails; and how many may fail in a row."""
 _PATIENCE, _GAIN = 0.05, 0.97
 """A fit that beats chance ends its start if this share of the steps do not shrink the gap by this factor."""
-_REFITS, _SETTLED = 30, 0.05
-"""Least squares ends when it moves the values by this share of the noise."""
 _GROSS, _MOST_GROSS = 6.0, 0.15
 """Values this many noise levels off are set aside, up to this share of them."""
 _MOST_LEVERAGE = 0.7
@@ -166,7 +163,7 @@ def _reflect(system: System, sizes: Floats, steps: int, inner: int) -> Floats:
         if (gap := float(move @ move / total)) < _GAIN * least:
             best, least, gained = signal.copy(), gap, step
         stalled = step - gained > _PATIENCE * steps and _log_odds(least, n, len(signal)) > 0
-        if gap < _MET or stalled:
+        if gap < MET or stalled:
             break
     return best
 
@@ -178,9 +175,9 @@ def refit(system: System, sizes: Floats, signal: Floats) -> Reading:
     typical = math.sqrt(sizes @ sizes / measured.sum())
     rounding, values = system.precision * np.abs(sizes).max() + np.finfo(float).tiny, system.forward(signal)
     held_out, leverage = values, min(d / measured.sum(), _MOST_LEVERAGE)
-    for _ in range(_REFITS):
+    for _ in range(REFITS):
         before, signed = values, sizes * np.copysign(kept, held_out)
-        system.with_weights(system.weights * kept).improve(signal, values * kept, signed, _SETTLED / 10)
+        system.with_weights(system.weights * kept).improve(signal, values * kept, signed, SETTLED / 10)
         values = system.forward(signal)
         # A row's sign is taken from the other rows alone, or it would vouch for itself.
         held_out = values - leverage * signed
@@ -190,7 +187,7 @@ def refit(system: System, sizes: Floats, signal: Floats) -> Reading:
         limit = _GROSS * middle / MEDIAN_DEVIATION * math.sqrt(kept.sum() / spare)
         judged = measured & (misfit <= max(limit, high, HARMLESS * typical))
         moved = math.sqrt(np.mean((values - before) ** 2))
-        if np.array_equal(judged, kept) and (noise == rounding or moved < _SETTLED * noise):
+        if np.array_equal(judged, kept) and (noise == rounding or moved < SETTLED * noise):
             break
         kept = judged
     n, lost = int(kept.sum()), int(measured.sum() - kept.sum())

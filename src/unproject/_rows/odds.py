@@ -12,11 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.chance import DECISIVE
+from unproject._numerics.jit import inlined, kernel
 from unproject._rows.frame import CLEAN, Frame
 from unproject._rows.permutations import posterior
-
-DECISIVE = 14.0
-"""Log odds of about a million to one. Nothing depends on how far they are passed."""
 
 
 @dataclass(frozen=True)
@@ -31,39 +30,34 @@ class Labelled:
     sharpening: float = 0.0
     """The log of the factor by which exact arithmetic shows the residual to be smaller still."""
 
-    @property
-    def predicted(self) -> Floats:
-        return self.values - self.residual
-
 
 def log_odds(
     frame: Frame, rows: Ints, fit: Labelled, groups: Ints, noise: Floats, price: float = 0.0
 ) -> Floats:
     """The log odds, from the given rows, for each group of points. `noise` has one level a group."""
     (count, size), n, d = groups.shape, len(rows), frame.fit.rank
-    values, residual = (
-        _centred(array[rows][:, groups].transpose(1, 0, 2)) / noise[:, None, None]
-        for array in (fit.values, fit.residual)
-    )
     # A row counts by the share of its differences that were measured.
     shares = np.ones((count, n))
     if fit.seen is not None:
-        shares = np.maximum(fit.seen[rows][:, groups].sum(axis=2).T - 1, 0) / (size - 1)
-    predicted = values - residual
-    signal = (predicted**2).sum(axis=(1, 2)) / (d * (size - 1))
+        shares[:] = np.maximum(fit.seen[rows][:, groups].sum(axis=2).T - 1, 0) / (size - 1)
+    values, residual, lengths = fit.values[rows], fit.residual[rows], frame.fit.squared_lengths[rows]
+    groups, lengths = np.ascontiguousarray(groups), lengths / lengths.mean()
+    # The given labelling alone is a lower bound on the likelihood, and often enough.
+    likelihood, signal, chance = _score(values, residual, groups, noise, lengths, shares)
+    signal /= d * (size - 1)
     describing = d * (size - 1) / 2 * (np.log1p(signal) + 1)
     describing += (shares.sum(axis=1) - 1) * math.lgamma(size + 1)
-    chance = _chance_fit((values**2).sum(axis=2), size - 1, frame.fit.squared_lengths[rows], shares)
     rest = (n - d) * (size - 1) * fit.sharpening - describing - chance - price
-    # The given labelling alone is a lower bound, and often enough.
-    likelihood = -(residual**2).sum(axis=(1, 2)) / 2
-    unsure = np.flatnonzero(likelihood + rest < DECISIVE + d * (size - 1))
-    if len(unsure) and n == frame.n:
-        rest[unsure] += _plainness(frame, predicted[unsure], signal[unsure])
-    if len(unsure) and noise.min() > CLEAN * frame.rounding:
-        ascending = np.sort(values[unsure], axis=2).reshape(-1, size)
-        weights = posterior(predicted[unsure].reshape(-1, size), ascending, 1.0).log_weight
-        likelihood[unsure] = (weights.reshape(-1, n) * (shares[unsure] > 0)).sum(axis=1)
+    if len(unsure := np.flatnonzero(likelihood + rest < DECISIVE + d * (size - 1))):
+        own = np.array([values, values - residual])[:, :, groups[unsure]].swapaxes(1, 2)
+        values, predicted = (own - own.mean(axis=3, keepdims=True)) / noise[unsure, None, None]
+        if n == frame.n:
+            rest[unsure] += _plainness(frame, predicted, signal[unsure])
+        if noise.min() > CLEAN * frame.rounding:
+            weights = posterior(
+                predicted.reshape(-1, size), np.sort(values).reshape(-1, size), 1.0
+            ).log_weight
+            likelihood[unsure] = (weights.reshape(-1, n) * (shares[unsure] > 0)).sum(axis=1)
     return np.asarray(likelihood + rest)
 
 
@@ -79,18 +73,38 @@ def _plainness(frame: Frame, predicted: Floats, signal: Floats) -> Floats:
     return np.asarray(np.clip(saved, 0, d) * (size - 1) / 2)
 
 
-def _centred(array: Floats) -> Floats:
-    return np.asarray(array - array.mean(axis=2, keepdims=True))
+@kernel
+def _score(
+    values: Floats, residual: Floats, groups: Ints, noise: Floats, lengths: Floats, shares: Floats
+) -> Floats:
+    """Shape (3, groups), with each group's rows centred and in units of its noise.
+
+    These are the log-likelihood of the given labels; the fit's sum of squares; and the log-likelihood of
+    independent Gaussian values, whose spread is best taken as common, by the directions' lengths, or free.
+    """
+    (count, size), n = groups.shape, len(values)
+    scores, variances = np.zeros((3, count)), np.zeros(n)
+    for g in range(count):
+        pooled = common = by_length = free = 0.0
+        for i in range(n):
+            centre = shift = variances[i] = 0.0
+            for j in groups[g]:
+                centre, shift = centre + values[i, j] / size, shift + residual[i, j] / size
+            for j in groups[g]:
+                value, misfit = (values[i, j] - centre) / noise[g], (residual[i, j] - shift) / noise[g]
+                variances[i] += value**2 / (size - 1)
+                scores[0, g] -= misfit**2 / 2
+                scores[1, g] += (value - misfit) ** 2
+            pooled += variances[i] / n
+        for i in range(n):
+            common += shares[g, i] * _cost(variances[i], pooled)
+            by_length += shares[g, i] * _cost(variances[i], 1 + (pooled - 1) * lengths[i])
+            free += shares[g, i] * (_cost(variances[i], variances[i]) + (2 + math.log(size - 1)) / (size - 1))
+        scores[2, g] = -min(common, by_length, free) * (size - 1) / 2
+    return scores
 
 
-def _chance_fit(squares: Floats, dof: int, lengths: Floats, shares: Floats) -> Floats:
-    """The log-likelihood of independent Gaussian values, under the best of three laws for a row's spread."""
-    variance = squares / dof
-    pooled = variance.mean(axis=1, keepdims=True)
-    by_length = 1 + np.maximum(pooled - 1, 0) * lengths / lengths.mean()
-    laws = ((pooled, 0.0), (by_length, 0.0), (variance, 1 + math.log(dof) / 2))
-    fits = []
-    for law, price in laws:
-        law = np.maximum(law, 1.0)
-        fits.append(-(shares * (dof / 2 * (np.log(law) + variance / law) + price)).sum(axis=1))
-    return np.asarray(np.max(fits, axis=0))
+@inlined
+def _cost(variance: float, law: float) -> float:
+    """Twice the negative log density of a value, less a constant. No law is narrower than the noise."""
+    return math.log(max(law, 1.0)) + variance / max(law, 1.0)

@@ -26,8 +26,9 @@ from unproject._rows.alternation import ranks
 from unproject._rows.frame import CLEAN
 from unproject._rows.law import HARMLESS, Law, choose_law, label, rounding, stray_range
 from unproject._rows.permutations import posterior
+from unproject._rows.polish import MEMORY
 
-_PASSES, _MEMORY = 60, 6
+_PASSES = 60
 _THINNING = 8
 _SETTLED = 0.4
 """Passes end this many standard errors from the optimum, in the mean, which adds 8% to the error."""
@@ -168,7 +169,7 @@ def _converge(
         if len(history) == 1:
             rate = min(float(np.linalg.norm(step) / (np.linalg.norm(history[0][1][:-1]) + 1e-300)), _SLOWEST)
         history.append((state + change, change))
-        state = extrapolate(history[-_MEMORY:]) if len(history) > 2 else state + change
+        state = extrapolate(history[-MEMORY:]) if len(history) > 2 else state + change
         points = origin + (inverse @ state[:-1].reshape(k, d, 1))[:, :, 0]
         scale = float(np.clip(state[-1] / math.sqrt(n * k), model.law.scale / 4, model.law.scale * 4))
         model = replace(model, points=points, law=model.law._replace(scale=scale))

@@ -15,11 +15,10 @@ import numpy as np
 
 from unproject._model.context import Deadline
 from unproject._model.types import Floats, Ints
-from unproject._numerics.jit import inlined, kernel
+from unproject._numerics.chance import DECISIVE
+from unproject._numerics.jit import bare_step, kernel
 from unproject._rows.alternation import row_order
 
-_NEGLIGIBLE = 14.0
-"""Matchings this many nats below the best are dropped: about one in a million."""
 _REACH = 7
 """How many places from its sorted partner the trellis lets a point go. Runs of eight are always exact."""
 _EDGES_PER_POINT = 130
@@ -67,7 +66,7 @@ def _average(
     n, k = predicted.shape
     edges = _EDGES_PER_POINT * k + 16
     line, links, weights = np.empty((5, k)), np.empty((5, edges), np.int64), np.empty((3, edges))
-    slots = np.zeros(1 << min(2 * _REACH + 1, _REACH + k) if k > 2 else 1, np.int64)
+    square, slots = np.empty((4, 4)), np.zeros(1 << min(2 * _REACH + 1, _REACH + k) if k > 4 else 1, np.int64)
     # For the current run: predictions times precision, values, potentials, and two moments of the shift.
     pull, value, potential, first, second = line[0], line[1], line[2], line[3], line[4]
     for i in range(n):
@@ -78,7 +77,7 @@ def _average(
             mean[i, order[i, j]] = values[i, j]
             if j + 1 < k:
                 gaps = (predicted[i, order[i, j + 1]] - here) * (values[i, j + 1] - values[i, j])
-                if gaps * precision[i] < _NEGLIGIBLE:
+                if gaps * precision[i] < DECISIVE:
                     continue
             size, origin = j + 1 - start, start
             start = j + 1
@@ -90,7 +89,10 @@ def _average(
                 first[a] = second[a] = potential[a] = 0.0
                 if a:
                     potential[a] = potential[a - 1] + (value[a] - value[a - 1]) * (pull[a] + pull[a - 1]) / 2
-            gain = _pair(line) if size == 2 else _trellis(size, line, links, weights, slots)
+            if size <= 4:
+                gain = _pair(line) if size == 2 else _four(size, line, square)
+            else:
+                gain = _trellis(size, line, links, weights, slots)
             total += gain if gain >= 0 else _sinkhorn(size, line, _BIN / math.sqrt(precision[i]))
             for a in range(size):
                 mean[i, order[i, origin + a]] += first[a]
@@ -98,25 +100,55 @@ def _average(
         log_weight[i] = total
 
 
-@inlined
+@bare_step
 def _cost(line: Floats, a: int, value: float, potential: float) -> float:
     """The cost of giving point a some value, shifted to be zero for its own and positive for others."""
     return potential - line[2, a] - line[0, a] * (value - line[1, a])
 
 
-@inlined
+@bare_step
 def _credit(line: Floats, a: int, value: float, probability: float) -> None:
     shift = value - line[1, a]
     line[3, a] += probability * shift
     line[4, a] += probability * shift * shift
 
 
-@inlined
+@bare_step
 def _pair(line: Floats) -> float:
     odds = math.exp(-2 * _cost(line, 0, line[1, 1], line[2, 1]))
     _credit(line, 0, line[1, 1], odds / (1 + odds))
     _credit(line, 1, line[1, 0], odds / (1 + odds))
     return math.log1p(odds)
+
+
+@bare_step
+def _four(size: int, line: Floats, square: Floats) -> float:
+    """A run of three or four by its permanent, split between the first two points and the rest."""
+    for a in range(4):
+        for b in range(4):
+            inside = a != b and max(a, b) < size
+            square[a, b] = math.exp(-min(_cost(line, a, line[1, b], line[2, b]), 100.0)) if inside else a == b
+    total = 0.0
+    for p, q, r, s in ((0, 1, 2, 3), (0, 2, 1, 3), (0, 3, 1, 2)):
+        total += _minor(square, 0, p, q) * _minor(square, 2, r, s) + _minor(square, 0, r, s) * _minor(
+            square, 2, p, q
+        )
+    for a in range(size):
+        mate, rest = a ^ 1, 2 - (a & 2)
+        for b, p, q, r in ((0, 1, 2, 3), (1, 0, 2, 3), (2, 0, 1, 3), (3, 0, 1, 2)):
+            if a != b < size:
+                others = square[mate, p] * _minor(square, rest, q, r) + square[mate, q] * _minor(
+                    square, rest, p, r
+                )
+                others += square[mate, r] * _minor(square, rest, p, q)
+                _credit(line, a, line[1, b], square[a, b] * others / total)
+    return math.log(total)
+
+
+@bare_step
+def _minor(square: Floats, a: int, p: int, q: int) -> float:
+    """The permanent for points a and a + 1 and values p and q."""
+    return square[a, p] * square[a + 1, q] + square[a, q] * square[a + 1, p]
 
 
 @kernel
@@ -128,7 +160,7 @@ def _trellis(size: int, line: Floats, links: Ints, weights: Floats, slots: Ints)
     source, target, point, choice, state = links[0], links[1], links[2], links[3], links[4]
     weight, forward, backward = weights[0], weights[1], weights[2]
     state[0], forward[0] = (1 << _REACH) - 1, 1.0
-    layer, nodes, edges, floor = 0, 1, 0, math.exp(-_NEGLIGIBLE)
+    layer, nodes, edges, floor = 0, 1, 0, math.exp(-DECISIVE)
     for a in range(size):
         for far in (a - _REACH - 1, a + _REACH + 1):
             if 0 <= far < size and _cost(line, a, line[1, far], line[2, far]) < 2.0:
@@ -138,7 +170,7 @@ def _trellis(size: int, line: Floats, links: Ints, weights: Floats, slots: Ints)
             heaviest = max(heaviest, forward[node])
         for b in range(max(a - _REACH, 0), min(a + _REACH + 1, size)):
             cost = _cost(line, a, line[1, b], line[2, b])
-            if cost > _NEGLIGIBLE:
+            if cost > DECISIVE:
                 continue
             step, bit = math.exp(-cost), 1 << (b - a + _REACH)
             for node in range(layer, end):
@@ -192,9 +224,9 @@ def _sinkhorn(size: int, line: Floats, width: float) -> float:
     low, start = np.empty(size, np.int64), np.zeros(size + 1, np.int64)
     for a in range(size):
         below = above = home[a]
-        while below > 0 and _cost(line, a, value[below - 1], potential[below - 1]) < _NEGLIGIBLE:
+        while below > 0 and _cost(line, a, value[below - 1], potential[below - 1]) < DECISIVE:
             below -= 1
-        while above + 1 < bins and _cost(line, a, value[above + 1], potential[above + 1]) < _NEGLIGIBLE:
+        while above + 1 < bins and _cost(line, a, value[above + 1], potential[above + 1]) < DECISIVE:
             above += 1
         low[a], start[a + 1] = below - start[a], start[a] + above + 1 - below
     band, row = np.empty(start[size]), np.empty(size)

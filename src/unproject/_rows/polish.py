@@ -24,7 +24,9 @@ from unproject._rows.permutations import posterior
 _STEPS = 400
 _SETTLED = 2e-3
 """EM ends when a step moves the points by this many standard errors, in the mean."""
-_MEMORY = 6
+_WORK = 1e6
+"""Values averaged over, in all steps, by which that has doubled."""
+MEMORY = 6
 """Steps that Anderson's acceleration combines. Plain EM crawls when noise hides most labels."""
 
 
@@ -89,7 +91,7 @@ def polish(frame: Frame, predicted: Floats, noise: float, deadline: Deadline) ->
     basis, n = frame.fit.basis, frame.n
     expected = arrange(frame.values, predicted)
     history: list[tuple[Floats, Floats]] = []
-    for _ in range(_STEPS):
+    for step in range(_STEPS):
         deadline.check()
         cavity, widening = held_out(frame, predicted, expected)
         mean, doubt, _ = posterior(cavity, frame.values, noise**2 * widening, deadline)
@@ -99,12 +101,13 @@ def polish(frame: Frame, predicted: Floats, noise: float, deadline: Deadline) ->
         squares = float(np.vdot(mean - refit, mean - refit) + (1 - frame.fit.leverage) @ doubt.sum(axis=1))
         level = pooled_level(frame, squares).noise
         moved = float(np.linalg.norm(refit - predicted)) / (level * math.sqrt(coordinates.size))
-        if moved < _SETTLED and abs(level / noise - 1) < _SETTLED:
+        # Among very many points a few always trade places, so each step makes less precision worth another.
+        if max(moved, abs(level / noise - 1)) < _SETTLED * (1 + (step * mean.size / _WORK) ** 2):
             break
         # Stacked so that the noise level is extrapolated with the points, on its own standard error.
         state = np.append(coordinates, level * math.sqrt(n * frame.k))
         before = np.append(basis.T @ predicted, noise * math.sqrt(n * frame.k))
-        history = [*history[-_MEMORY:], (state, state - before)]
+        history = [*history[-MEMORY:], (state, state - before)]
         if len(history) > 2 and moved < 3 and frame.fit.spare > 4 * frame.fit.rank:
             state = extrapolate(history)
             level = float(np.clip(state[-1] / math.sqrt(n * frame.k), level / 1.2, level * 1.2))

@@ -11,18 +11,18 @@ import scipy.special
 
 from unproject._model.context import Deadline
 from unproject._model.types import Bools, Floats, Ints
+from unproject._numerics.chance import DECISIVE, ODDS
 from unproject._numerics.scaling import log_jacobian
 from unproject._rows.alternation import alternate, pick, ranks
 from unproject._rows.errors import unit_variances
 from unproject._rows.frame import CLEAN, Frame
 from unproject._rows.level import Level, log_likelihood
-from unproject._rows.odds import DECISIVE, Labelled, log_odds
+from unproject._rows.odds import Labelled, log_odds
 from unproject._rows.permutations import posterior
 from unproject._rows.polish import Polished, labels_are_sure, polish, settle
 
 HOPELESS = -10.0
 """A reading below these log odds is worth no polish, and no search for its rivals."""
-_COVERAGE = 0.999
 _SLACK = 1.3
 """By how much strays, or a polish, can change which of two readings leaves more noise."""
 _BLURRY = 8.0
@@ -147,9 +147,9 @@ class Reading:
 
     @cached_property
     def stderr(self) -> Floats:
-        frame, dof = self.frame, self.level.dof
+        frame, dof, tail = self.frame, self.level.dof, math.exp(-ODDS)
         # Student's t, so that an estimate from few residuals still gives intervals that cover.
-        caution = scipy.special.stdtrit(dof, _COVERAGE) / scipy.special.ndtri(_COVERAGE) if dof else 1.0
+        caution = scipy.special.stdtrit(dof, tail) / scipy.special.ndtri(tail) if dof else 1.0
         # Rounding errors add up less kindly than independent noise.
         noises = np.maximum(self.noises * caution * (4 if self.clean else 1), frame.stated_noise or 0)
         return np.asarray(np.sqrt(self.variances) * noises[:, None] * frame.scaling.units)

@@ -11,13 +11,13 @@ from unproject._model.context import Deadline
 from unproject._model.likelihood import same_point_radius
 from unproject._model.problem import Problem
 from unproject._model.types import Floats, Ints
+from unproject._numerics.chance import DECISIVE
 from unproject._numerics.freedom import exchange_blocks
 from unproject._numerics.least_squares import LeastSquares, fit_majority
 from unproject._rows.alternation import pick
 from unproject._rows.cover import Pool, nearest_places
-from unproject._rows.frame import Frame
+from unproject._rows.frame import CLEAN, Frame
 from unproject._rows.meeting import GATE, consistent_points, probes
-from unproject._rows.odds import DECISIVE
 from unproject._rows.reading import Reading
 from unproject._rows.seams import clustering, trades
 
@@ -134,7 +134,7 @@ def erasures(reading: Reading) -> Iterator[Floats]:
     if fit.spare > fit.rank or (level.vouched and not level.excess) or not reading.fit.doubt.any():
         return
     sureness = (np.diff(frame.values) * np.diff(np.sort(reading.fit.predicted))).min(axis=1)
-    rows, values = np.argsort(sureness)[: 3 * fit.spare // 4], reading.values.copy()
+    rows, values = np.argsort(sureness)[: fit.spare - 1], reading.values.copy()
     slack = np.eye(len(rows)) * (1 + 1e-9) - fit.basis[rows] @ fit.basis[rows].T
     values[rows] -= np.linalg.solve(slack, fit.misfit(values)[rows])
     yield frame.points(fit.solve(values))
@@ -156,18 +156,18 @@ def replacements(problem: Problem, reading: Reading) -> Iterator[Floats]:
 
 def mirror_images(reading: Reading) -> Iterator[Floats]:
     """The points reflected through their centroid, or along one of a few directions, if that nearly fits."""
-    frame, offsets = reading.frame, reading.fit.offsets
-    gate = 3 * reading.level.noise
-    if frame.k > 2 and np.abs(frame.values + frame.values[:, ::-1]).mean() < gate:
-        yield frame.points(-offsets)
-    if not 1 < frame.d <= 3 or frame.values.size * frame.n > 100 * _SMALL:
-        return
-    # Twins have the same covariance, so a mirror between them is orthogonal in its metric.
-    along = reading.fit.predicted[frame.distinct]
-    along = along / (np.linalg.norm(along, axis=1, keepdims=True) + frame.rounding)
-    images = offsets - 2 * (along @ offsets.T)[:, :, None] * along[:, None]
-    misfits = np.abs(np.sort(frame.directions @ images, axis=2) - frame.values).mean(axis=(1, 2))
-    yield from map(frame.points, images[misfits < gate][:2])
+    frame, offsets, predicted = reading.frame, reading.fit.offsets, reading.fit.predicted
+    images = -offsets[None][: int(frame.k > 2)]
+    if 1 < frame.d <= 3 and frame.values.size * frame.n <= 100 * _SMALL:
+        # Twins have the same covariance, so a mirror between them is orthogonal in its metric.
+        along = predicted[frame.distinct]
+        along = along / (np.linalg.norm(along, axis=1, keepdims=True) + frame.rounding)
+        images = np.vstack([images, offsets - 2 * (along @ offsets.T)[:, :, None] * along[:, None]])
+    apart = ((np.sort(frame.directions @ images) - np.sort(predicted)) ** 2).sum(axis=(1, 2))
+    # A twin's projections would differ only by the errors of the fit, at most doubled by the mirror.
+    errors = np.sum(reading.variances / (frame.fit.variances + 1e-300)) * (2 * reading.noises.max()) ** 2
+    errors += DECISIVE * reading.level.noise**2 + predicted.size * (CLEAN * frame.rounding) ** 2
+    yield from map(frame.points, images[apart < 3 * errors][:3])
 
 
 def block_trades(reading: Reading) -> Iterator[Floats]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from unproject._model.problem import Problem
 from unproject._model.types import Floats
+from unproject._numerics.chance import DECISIVE
 from unproject._numerics.jit import summing_kernel
 from unproject._rows.alternation import arrange
 from unproject._rows.beliefs import prior_of
@@ -24,8 +25,6 @@ _SOFTENING = (0.055, 0.1)
 thousand sweeps were measured to stick; with more, they blur what the rows show."""
 _BURST = 200
 """Sweeps too few for the points to exchange their names."""
-_NEVER = 12.0
-"""A move that costs this many nats is refused without a draw."""
 
 
 def sweep_seconds(n: int) -> float:
@@ -73,7 +72,7 @@ def _sample(couplings: Floats, state: Floats, pull: Floats, rng: np.random.Gener
         for i in range(n):
             move = state[b, i] - state[a, i]
             cost = move * (pull[a, i] - pull[b, i] + couplings[i, i] * move)
-            if cost < 0 or (cost < _NEVER and rng.random() < math.exp(-cost)):
+            if cost < 0 or (cost < DECISIVE and rng.random() < math.exp(-cost)):
                 state[a, i], state[b, i] = state[b, i], state[a, i]
                 for t in range(n):
                     pull[a, t] += move * couplings[i, t]

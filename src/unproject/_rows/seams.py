@@ -9,15 +9,17 @@ weakest cuts for last, and turns over each part that pulls against the rest.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from unproject._model.likelihood import same_point_radius
 from unproject._model.types import Floats, Ints
+from unproject._numerics.chance import DECISIVE
 from unproject._numerics.jit import kernel
-from unproject._numerics.least_squares import LeastSquares
-from unproject._rows.odds import DECISIVE
+from unproject._numerics.least_squares import EPSILON, LeastSquares
+from unproject._rows.frame import CLEAN
 
 _CUTS = 6
 """Of one pair, the cheapest that lead to different places."""
@@ -25,8 +27,6 @@ _WEAK = 0.1
 """A cut is weak if it costs this share of its squared move. One through dense directions costs about all."""
 _ALIKE = 0.1
 """Moves that differ by this share of their size lead to the same place."""
-_RESOLUTION = 1e-7
-"""Costs are differences of squares, which keep half of float64's digits."""
 
 
 def trades(fit: LeastSquares, hat: Floats, differences: Floats, noise: float) -> Iterator[Floats]:
@@ -41,7 +41,8 @@ def trades(fit: LeastSquares, hat: Floats, differences: Floats, noise: float) ->
     # Rows often come in the order of what they see, and then a seam may part the earlier from the later.
     moves = np.vstack([(signs < 0) @ parts, sums[stops] - sums[starts], np.cumsum(parts, axis=0)])
     whole = sums[-1]
-    noise = max(noise, _RESOLUTION * float(np.linalg.norm(whole)), 1e-140)
+    # Costs are differences of squares, which keep half of float64's digits.
+    noise = max(noise, math.sqrt(CLEAN * EPSILON) * float(np.linalg.norm(whole)), 1e-140)
     # To swap every row only renames the points.
     sizes = np.minimum(*(np.linalg.norm(each, axis=1) for each in (moves, whole - moves)))
     costs = np.einsum("ij,ij->i", moves, whole - moves)
@@ -94,12 +95,8 @@ def _contract(weights: Floats) -> tuple[Ints, Floats, Ints, Ints]:
             partner[a], strength[a] = _strongest(weights[a], sizes, a)
         if sizes[a] < sizes[b]:
             a, b = b, a
-        heads[2 * step], heads[2 * step + 1], lengths[2 * step], lengths[2 * step + 1] = (
-            a,
-            b,
-            sizes[a],
-            sizes[b],
-        )
+        heads[2 * step], lengths[2 * step] = a, sizes[a]
+        heads[2 * step + 1], lengths[2 * step + 1] = b, sizes[b]
         sign, row = (-1.0 if weights[a, b] < 0 else 1.0), b
         while row >= 0:
             signs[row], row = signs[row] * sign, follower[row]

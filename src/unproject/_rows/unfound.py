@@ -17,26 +17,27 @@ from scipy.special import bdtrc, fdtrc
 from unproject._model.evidence import Candidate
 from unproject._model.likelihood import same_point_radius
 from unproject._model.types import Floats, Ints, Objects
-from unproject._numerics.chance import ODDS, labellings
+from unproject._numerics.chance import DECISIVE, ODDS, labellings
 from unproject._numerics.matching import nearest
 from unproject._numerics.scaling import unrepeated_rows
 from unproject._rows import rivals
 from unproject._rows.grid import grid_noise
 from unproject._rows.law import HARMLESS
-from unproject._rows.odds import DECISIVE, log_odds
+from unproject._rows.meeting import GATE
+from unproject._rows.odds import log_odds
 from unproject._rows.precision import Sharpened, disagrees, sharpen
 from unproject._rows.reading import Reading
 
 _MISSED_BY_A_START = 0.2
-"""The chance that one more independent start reaches the same wrong reading, and not a better one."""
+"""The chance that a start, the first or a later one, reaches a wrong reading and not a better one."""
 ENOUGH_STARTS = 4
 """That agree; or twice as many, while more of them would still lift a doubt."""
 TWINS, _PATTERNED_TWINS = 1e-5, 0.05
 """The prior odds of points so placed that others have the same projections; and the same where directions and
 points both have a pattern, as measured for sparse signals under Hadamard masks."""
-_TEMPERING, _ROUGHNESS, _BY_CHANCE = 0.35, 0.5, 0.2
+_TEMPERING, _ROUGHNESS = 0.35, 0.5
 """The expected weight of chance readings is mostly that of rare ones, so under noise their real weight is
-a power of it, times a factor. Each unknown that labels leave in doubt adds peaks that share points. Fitted
+a power of it. Each unknown that labels leave in doubt adds peaks that share points. Fitted
 to the outcomes of near-threshold problems, as are the next two."""
 _TRAP, _TRAP_TEMPERING = 0.028, 0.25
 """The same for a reading that draws every start though it is wrong, or there are no points at all."""
@@ -95,6 +96,11 @@ class Appraisal:
     precise_points: Objects | None = None
     veto: str | None = None
 
+    @property
+    def beyond_chance(self) -> bool:
+        """Whether no better reading is to be expected, if this one fits as well as it should."""
+        return _TEMPERING * (self.chance - self.roughness) > DECISIVE and not self.suspect
+
     def log_odds(self, clean: bool, starts: int) -> float:
         """Against all the readings not found, once so many independent starts have agreed."""
         left = unsearched(starts)
@@ -102,7 +108,7 @@ class Appraisal:
         if clean:
             odds += [_EXACT_MARGIN - self.chance]
         else:
-            odds += [math.log(left * _BY_CHANCE) - _TEMPERING * (self.chance - self.roughness)]
+            odds += [math.log(left * _MISSED_BY_A_START) - _TEMPERING * (self.chance - self.roughness)]
             odds += [math.log(_TRAP) - _TRAP_TEMPERING * self.chance]
         return -float(np.logaddexp.reduce(odds))
 
@@ -186,7 +192,10 @@ def _list(found: Appraisal, reading: Reading, candidate: Candidate) -> bool:
     found.gate = noise * (2 if reading.clean or not reading.level.vouched else 1)
     given = None if candidate.pool is None else frame.offsets(candidate.pool)
     whole = given if candidate.exhaustive else rivals.list_all(frame, found.gate, grid > 0, reading.deadline)
-    found.listing = given if whole is None else whole
+    # A row without ties shows k distinct points, each once, so a full listing of k holds no other cover.
+    lone = reading.clean and whole is not None and whole.shape[1] == frame.k
+    if not (lone and np.diff(frame.values).min(axis=1).max() > GATE * found.gate):
+        found.listing = given if whole is None else whole
     found.twins = _twin_odds(reading) if whole is None else 0.0
     if grid and whole is None:
         # On a grid a wrong labelling misses by whole steps or not at all, so an exact fit is no miracle.

@@ -21,14 +21,12 @@ from unproject._numerics.blas import afford, factorising
 from unproject._numerics.jit import inlined, kernel
 from unproject._numerics.least_squares import LeastSquares
 from unproject._numerics.scaling import rows_are_unequal
-from unproject._rows.alternation import alternate, arrange
+from unproject._rows.alternation import MET, alternate, arrange
 from unproject._rows.frame import Frame, make_frame
 from unproject.solvers.base import Assessment, Step, reach, refusal_of_search
 
 _SORTING_STEPS = 5
 """Plain projections before the first reflection: randomly labelled data is a far worse start."""
-_MET = 1e-4
-"""The squared gap between the two sets, over the data's, below which sorting and refitting can finish."""
 _PATIENCE = 5
 _COUNTED = 48
 """Rows up to this long are ranked by counting, which vectorises; longer ones by buckets."""
@@ -148,7 +146,7 @@ def _iterate(
                 moved = iterate[i, j] + relaxation * (near - arranged[i, j])
                 iterate[i, j] = moved + pull * (near - moved)
         first_gap = first_gap or gap
-        if gap < min(_MET * size, 0.05 * first_gap):
+        if gap < min(MET * size, 0.05 * first_gap):
             return shadow, step + 1
     return shadow, steps
 
