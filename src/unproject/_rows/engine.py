@@ -46,7 +46,7 @@ class Posterior:
     @property
     def doubtful(self) -> bool:
         """Whether the best reading is off the plain model, and has yet to see a real search."""
-        doubt = max(self.appraisal.unfound.max(), self.appraisal.twins)
+        doubt = max(self.appraisal.unfound.max(), self.appraisal.twins, self.appraisal.suspect)
         best = self.best
         faulty = best.seen is not None and (best.clean or not best.level.vouched)
         return best.level.excess or faulty or doubt > 1 - SOLVED

@@ -19,7 +19,7 @@ from unproject._rows.cover import Pool, nearest_places
 from unproject._rows.frame import CLEAN, Frame
 from unproject._rows.meeting import GATE, consistent_points, probes
 from unproject._rows.reading import Reading
-from unproject._rows.seams import clustering, trades
+from unproject._rows.seams import trades
 
 _CHEAP_LISTING = 5e4
 """Work, in probes, spent on listing all solutions of data that shows no special structure."""
@@ -32,8 +32,6 @@ _CROWDED = 12
 """Rows a dimension below which the honesty benchmark shows nearby peaks."""
 _SMALL = 1000
 """Values in a problem that is cheap to shake, and rows in one whose seams are cheap to find."""
-_CLUSTERED = 3.0
-"""A normal score."""
 _SEAM_WORK, _MOST_PAIRS = 5e7, 45
 """Entries of the graphs searched for seams, and pairs of points, at most."""
 
@@ -65,7 +63,7 @@ def swaps(reading: Reading) -> Iterator[tuple[Ints, Floats, float]]:
 def seams(reading: Reading) -> Iterator[Floats]:
     """Points after two of them trade their values in a set of rows. The worst-fitting pairs come first."""
     frame = reading.frame
-    rows = _thinned(frame)
+    rows = np.arange(0, frame.n, max(frame.n // max(_SMALL, 6 * frame.d), 1))
     values = reading.points / frame.scaling.units @ frame.directions.T + reading.misfit.T
     fit, hat = frame.fit, None
     for pair in _suspect_pairs(reading)[: int(min(_SEAM_WORK / len(rows) ** 2, _MOST_PAIRS))]:
@@ -78,23 +76,6 @@ def seams(reading: Reading) -> Iterator[Floats]:
             hat = fit.basis @ fit.basis.T
         for move in trades(fit, hat, values[pair[0], shared] - values[pair[1], shared], reading.level.noise):
             yield moved(reading, pair, move)
-
-
-def lies_along_a_seam(reading: Reading) -> bool:
-    """Whether the misfit is concentrated in rows that see the same coordinates. Noise is not."""
-    frame, rows = reading.frame, _thinned(reading.frame)
-    if reading.clean or len(rows) ** 2 > _SEAM_WORK or not frame.fit.local:
-        return False
-    residual = reading.labelled.residual
-    squares = (residual**2 if reading.seen is None else np.where(reading.seen, residual**2, np.inf)).sum(
-        axis=1
-    )
-    fit = frame.fit if len(rows) == frame.n else LeastSquares(frame.directions[rows])
-    return clustering(fit, squares[rows]) > _CLUSTERED
-
-
-def _thinned(frame: Frame) -> Ints:
-    return np.arange(0, frame.n, max(frame.n // max(_SMALL, 6 * frame.d), 1))
 
 
 def moved(reading: Reading, pair: Ints, move: Floats) -> Floats:

@@ -57,21 +57,6 @@ def trades(fit: LeastSquares, hat: Floats, differences: Floats, noise: float) ->
             ranking[np.linalg.norm(moves - move, axis=1) < _ALIKE * sizes[best]] = np.inf
 
 
-def clustering(fit: LeastSquares, squares: Floats) -> float:
-    """How far rows with large residuals lie together, as they do along a seam; a normal score if they do not.
-
-    It is Moran's statistic for the ranks of `squares`, over the graph of squared ties.
-    """
-    slack = np.maximum(1 - fit.leverage, 1e-3)
-    ranks = np.argsort(np.argsort(squares / slack))
-    ranks = (ranks - ranks.mean()) / ranks.std()
-    ties = (fit.basis @ fit.basis.T) ** 2
-    np.fill_diagonal(ties, 0.0)
-    # Residuals of tied rows are correlated anyway, and their squares by the square of that.
-    expected = (1 / slack) @ ties**2 @ (1 / slack)
-    return float((ranks @ ties @ ranks - expected) / np.sqrt(2 * np.vdot(ties, ties) + 1e-300))
-
-
 @kernel
 def _contract(weights: Floats) -> tuple[Ints, Floats, Ints, Ints]:
     """Merge the two most strongly tied groups of rows until one is left. `weights` is overwritten.

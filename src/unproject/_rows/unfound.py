@@ -145,7 +145,7 @@ def appraise(reading: Reading, candidate: Candidate) -> Appraisal:
         found.rows = frame.distinct if reading.clean else unrepeated_rows(frame.directions, blur)
         if len(found.rows) <= frame.fit.rank:  # Any point's values could pair with any other's.
             found.unchecked[:] = math.expm1(min((len(found.rows) - 1) * math.log(k), DECISIVE))
-    if k > 1 and (reading.unchecked.max() >= 1 or rivals.lies_along_a_seam(reading)):
+    if k > 1 and reading.unchecked.max() >= 1 and frame.fit.local:
         found.veto = (
             "The misfit lies in rows that see the same coordinates, as at the ends of a stretch that is "
             "labelled wrongly. Check those rows, or add directions that span more coordinates."
@@ -253,7 +253,7 @@ def _weigh_misfit(found: Appraisal, reading: Reading, gaps: Floats) -> None:
     """Misfit counts by its significance and by its size, against the gaps between a row's values."""
     frame, level, (squares, dof) = reading.frame, reading.level, reading.squares
     sizes = np.minimum((reading.noises / (_TELLING * gaps + frame.rounding)) ** 2, 1.0)
-    if level.excess or (reading.seen is not None and not level.vouched):
+    if level.excess or (reading.seen is not None and (frame.fit.local or not level.vouched)):
         # A wrong stretch of local rows shows only at its ends, so there no misfit is too small to count.
         # Nor is any where labels in doubt sway the fit, since it may have absorbed most of their error.
         found.suspect = 1.0 if frame.fit.local else min(float(np.median(sizes)) + reading.sway, 1.0)
