@@ -64,6 +64,11 @@ class Model:
     def scores(self, tracks: Tracks) -> Floats:
         return np.asarray(self.terms(tracks)[SCORE])
 
+    def against_chance(self, tracks: Tracks, scores: Floats) -> Floats:
+        """What the scores would be if all the values, and not only the strays, could line up by chance."""
+        surplus = np.log(np.maximum(self.pack.counts, 1)) - self.views["log_strays"]
+        return np.asarray(scores - np.einsum("tn,tn->t", surplus[tracks.event], tracks.picks >= 0))
+
     def terms(self, tracks: Tracks) -> Floats:
         """Shape (2, tracks): what `score.score_all` writes, with the attributes' part added."""
         pack, terms = self.pack, np.empty((2, len(tracks)))

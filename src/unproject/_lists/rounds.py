@@ -36,6 +36,8 @@ _LEAST_SCORE = -30.0
 _WEAK_TRIED = 8
 """Weak tracks that each round lets compete for values with the points of a crowded event."""
 _USUAL_MISS, _LENIENT_MISS = 0.06, 0.35
+_RECAPTURES = 5
+"""A beam proves itself by finding this many known points again, and as many more for each that it loses."""
 _RIVALS_VARIED = 16
 _TIED = 4.0
 """Noise levels."""
@@ -159,14 +161,15 @@ class Pursuit:
         self.pack, self.searching = pack, (pack.totals > 0) & (pack.geometry.d <= MAX_SEARCH_DIMENSION)
         self.thorough, self.unlisted = np.zeros(pack.size, bool), np.zeros(pack.size, bool)
         self._width, self._idle = np.full(pack.size, 64), np.zeros(pack.size, np.intp)
-        self._widening = np.zeros(pack.size, bool)
+        self._widening, self._proven = np.zeros((2, pack.size), bool)
         self._explained, self.last = np.zeros(pack.size), np.zeros(pack.size, bool)
 
     def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
         pack, geometry, crowded = self.pack, self.pack.geometry, self._is_crowded(model)
         lenient = turn % 2 == 1
-        if turn % 4 == 2:  # Points that fit poorly may be blends of their neighbours.
-            free = free | taken(pack, held[_fit_poorly(model, held) & self._may_cross(model)[held.event]])
+        # Points that fit poorly may be blends of their neighbours, so they have to be found again.
+        freed = held[_fit_poorly(model, held) & self._may_cross(model)[held.event] & (turn % 4 == 2)]
+        free = free | taken(pack, freed)
         free = free & (self.searching & ~(lenient & (self._idle > 1)))[pack.event]
         views = min(geometry.n, MOST_SEED_VIEWS) if geometry.fixing <= 2 else 6
         efforts = records(
@@ -176,14 +179,22 @@ class Pursuit:
             least_hits=max(geometry.fixing + 1, 0 if lenient and geometry.r > 1 else geometry.n // 4),
             seed_views=np.where(lenient & (pack.by_event(free) <= 5000), views, 3),
             width=np.minimum(self._width, NARROW) if lenient else self._width,
-            borrowing=crowded & (turn > 0 and turn % 4 == 0),
+            borrowing=crowded & (turn > 0 and not lenient),
         )
         tracks, overflow = yield from grow(model, free, efforts, turn)
-        if not lenient:
-            self.thorough = np.where(self.searching, ~overflow, self.thorough)
-            self._width[self.searching & (efforts["width"] < self._width)] = WIDEST
         tracks = _without_odd_values_of(pack, tracks, held) if turn and not lenient else tracks
-        return tracks[model.scores(tracks) > _LEAST_SCORE]
+        scores = model.scores(tracks)
+        if len(freed):
+            # A beam that finds these worst of points again, amid more values than are free, is wide enough.
+            again = (
+                2 * np.append(taken(pack, tracks[scores > 0]), [False] * -HIDDEN)[freed.picks].sum(axis=1)
+                > freed.hits
+            )
+            self._proven |= freed.by_event(np.where(again, 1, -_RECAPTURES), pack.size) >= _RECAPTURES
+        if not lenient:
+            self.thorough = np.where(self.searching, ~overflow | self._proven, self.thorough)
+            self._width[self.searching & (efforts["width"] < self._width)] = WIDEST
+        return tracks[scores > _LEAST_SCORE]
 
     def refit(self, model: Model, choice: Choice, usable: Bools) -> tuple[Tracks, list[Tracks]]:
         """The chosen points with their likeliest values, and other readings for the pool."""

@@ -96,7 +96,7 @@ def decide(
         evidence = design.doubt(design, values, evidence)
     events, event, stderr = len(values), evidence.event, evidence.stderr
     errors, misplaced = find_view_errors(design, values, evidence), find_misplaced(design, values, evidence)
-    for variance in (errors and errors.variance, shared_rounding(design, values, evidence)):
+    for variance in (errors.variance if errors else None, shared_rounding(design, values, evidence)):
         stderr = stderr if variance is None else np.hypot(stderr, np.sqrt(variance))
     trust = beats_chance = chance_of(evidence.log_odds)
     for each in evidence.veto:
