@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 
 import numpy as np
+from scipy.special import bdtr
 
 from unproject._lists.doubt import UNWEIGHED, explore
 from unproject._lists.exchange import Reading, Standing, make_search
@@ -103,6 +104,11 @@ class Choice:
             admit(added.nonzero()[0], pool.picks, self.owner, self.chosen)
         lacking, others = wanted - pool.by_event(self.chosen, size), self._further()
         standby = np.bincount(pool.event[others], np.exp(np.minimum(self.scores[others], LIMIT)), size)
+        # A point may also have left too few values to be among these tracks.
+        geometry, seen = self._pack.geometry, 1 - self._model.miss.mean(axis=1)
+        standby = standby + np.maximum(wanted, 1) * bdtr(
+            (geometry.fixing if final else geometry.checking) - 1, geometry.n, seen
+        )
         fewer = np.maximum(-np.log(np.exp(-LIMIT) + standby), 0) * (lacking >= 0 if final else lacking == 0)
         return np.column_stack([fewer, LIMIT * (lacking <= 0)])
 

@@ -32,8 +32,9 @@ _MOST_WORK, _MOST_POOLED = 50_000_000, 40
 """The options of one sweep, and the points' allowances that one root may use. The first roots need most."""
 UNWEIGHED = 0.9
 """The most trust in a point with more rivals than could be listed. Belief propagation misses short loops."""
-_UNLISTED = 0.045
-"""The most doubt that the exchanges of a group that was not confirmed have been seen to leave out."""
+_UNLISTED, _TEMPERED = 0.045, 0.6
+"""As measured on strips: the most doubt that the exchanges of a group that was not confirmed leave out, and
+the power of a belief that comes true where even the cheap ones are too many."""
 
 
 @bare_kernel
@@ -103,7 +104,7 @@ def _list_exchanges(search: Search, group: Group, event: Parameters, members: In
     for j in range(group.moved):
         standings[search.ledger.cheapest[j]].rival = True
     if not confirmed:
-        _allow_for_unlisted(standings, members, math.inf if group.cut_short else _UNLISTED)
+        _allow_for_unlisted(standings, members, group.cut_short)
     return work
 
 
@@ -163,14 +164,14 @@ def _weigh(ledger: Ledger, listed: int, standings: Records, members: Ints) -> fl
 
 
 @bare_step
-def _allow_for_unlisted(standings: Records, members: Ints, most: float) -> None:
+def _allow_for_unlisted(standings: Records, members: Ints, cut_short: bool) -> None:
     """Belief propagation sums the many costly exchanges that were not listed, and overstates a large sum."""
     for t in members:
         standing = standings[t]
-        excess = max(1 - standing.believed - standing.far, 0.0)
-        standing.ceiling = min(
-            standing.ceiling, 1 - excess / (1 + excess / most) - standing.far * (excess > 0)
-        )
+        excess = 1 - standing.believed - standing.far
+        if excess > 0:
+            kept = (1 - excess) ** _TEMPERED if cut_short else 1 - excess / (1 + excess / _UNLISTED)
+            standing.ceiling = min(standing.ceiling, kept - standing.far)
 
 
 @bare_step
@@ -179,19 +180,18 @@ def _find_variants(search: Search, noise: float, members: Ints, group: Group) ->
 
     In a large group only the points that share a value with a track are tried.
     """
-    reading, picks, standings, few = (
-        search.reading,
-        search.market.picks,
-        search.standings,
-        group.points <= LONGEST,
-    )
+    reading, picks, standings = search.reading, search.market.picks, search.standings
+    points, count = search.stack.opened, 0
+    for t in members:
+        if reading.chosen[t] and group.points <= LONGEST:
+            points[count], count = t, count + 1
     for t in members:
         if reading.chosen[t] or not (group.cut_short or standings[t].believed > 1e-4):
             continue
         home, least = -1, math.inf
-        for j in range(len(members) if few else picks.shape[1]):
-            other = members[j] if few else reading.owner[picks[t, j]]
-            if other >= 0 and reading.chosen[other]:
+        for j in range(count or picks.shape[1]):
+            other = points[j] if count else reading.owner[picks[t, j]]
+            if other >= 0:
                 square = squared_move(reading, noise, other, t)
                 home, least = (other, square) if square < least else (home, least)
         if home >= 0:

@@ -87,7 +87,7 @@ def _mark_all(
             values, points, first, last, scale, reach, not k or lacking < 0
         )
         if doubled[e]:
-            _discount_strays(values, points, first, last, own, (2 * reach) ** r)
+            _discount_strays(values, points, first, last, own, reach, r)
             repeat = event.count * (_DENSITY * 2 * reach / scale.spread) ** d
             repeat = 1.0 if lacking > 0 else _REPEAT if event.noise < FINEST * scale.spread else repeat
             outcomes[e].lacking += _discount_repeats(values, points, first, last, own, reach, repeat)
@@ -123,16 +123,22 @@ def _is_copy(points: _Points, copy: int, point: int, reach: float) -> bool:
 
 @bare_step
 def _discount_strays(
-    values: _Values, points: _Points, first: int, last: int, own: range, room: float
+    values: _Values, points: _Points, first: int, last: int, own: range, reach: float, r: int
 ) -> None:
-    """Free values are no duplicates unless far more stand beside points than chance would put there."""
-    free, seen, most, density = last - first, 0, 0, 0.0
+    """Free values are no duplicates unless far more stand beside points than chance would put there.
+
+    Where values fall on a lattice, the ties between the points' own show that chance better than the density.
+    """
+    held, seen, most, density, tied = 0, 0, 0, 0.0, 0
     for t in own:
-        free, seen, most = free - points.hits[t], seen + points.beside[t, 0], max(most, points.beside[t, 0])
+        held, seen, most = held + points.hits[t], seen + points.beside[t, 0], max(most, points.beside[t, 0])
+        tied -= 2 * points.beside[t, 1]
     for v in range(first, last if seen else 0):
         density += math.exp(values.density[v]) / points.picks.shape[1]
+        tied += values.distance[v] < reach and min(values.owner[v], values.owner[values.other[v]]) >= 0
+    chance = min(max(density * (2 * reach) ** r, tied / max(held, 1)), 1.0)
     # Those beside any one point may be a neighbour's that is still to be found.
-    if seen - most <= 3 * min(density * room, 1.0) * free + 2:
+    if seen - most <= 3 * chance * (last - first - held) + 2:
         for t in own:
             points.beside[t, 0] = 0
 

@@ -24,7 +24,7 @@ from unproject._lists.trust import (
     sum_up,
 )
 from unproject._lists.twins import find_twins
-from unproject._model.likelihood import SOLVED, chance_of
+from unproject._model.likelihood import SOLVED
 from unproject._model.types import Bools, Floats
 
 _MANY_MISSES = 0.25
@@ -52,13 +52,6 @@ class Findings:
         )
         if len(twinned):
             choice.standings["ceiling"][twinned] = np.minimum(choice.standings["ceiling"][twinned], 0.5)
-        if not self.model.pack.geometry.few_views:
-            # Not every track was listed, so one that chance could have made may stand in for an unseen one.
-            ceiling, alone = (
-                choice.standings["ceiling"],
-                self.model.against_chance(choice.pool, choice.scores),
-            )
-            np.minimum(ceiling, chance_of(alone + LIMIT), out=ceiling)
         self._rivals |= {event: (True, twin) for event, twin in twins.items()}
         note_search(events, thorough, unlisted, self.events, self.model.views)
         self._take(events, choice, np.empty(0))

@@ -123,10 +123,10 @@ def _power(cells: _Cells, e: int, i: int, about_zero: bool) -> float:
 def _measure(cells: _Cells, law: SmoothLaw, d: int, bounded: float, usual: float, scales: Records) -> None:
     (size, n), r = cells.counts.shape, law.middle.shape[1]
     for e in range(size):
-        numbers, most, powers, squares = 0, 0, 0.0, 0.0
+        numbers, most, lone, powers, squares = 0, 0, 0, 0.0, 0.0
         for i in range(n):
             cell, count = e * n + i, cells.sound[e, i]
-            numbers, most = numbers + count * r, max(most, count)
+            numbers, most, lone = numbers + count * r, max(most, count), lone + (count == 1) - (count > 1)
             for c in range(r):
                 mean, variance = cells.moments[cell, MEAN, c], cells.moments[cell, VARIANCE, c]
                 law.variance[cell, c] = variance + (mean - law.middle[cell, c]) ** 2
@@ -137,7 +137,7 @@ def _measure(cells: _Cells, law: SmoothLaw, d: int, bounded: float, usual: float
         scale.spread, few = math.sqrt(squares / max(numbers - d, 1)), usual > 0 and most <= _FEW
         if few:
             scale.spread = usual
-        elif most <= 1 or scale.spread <= scale.rounding:
+        elif lone > 0 or scale.spread <= scale.rounding:
             # A lone point shows no spread, so its distance from the origin has to stand in.
             scale.spread = max(scale.spread, magnitude, bounded)
         scale.radius = scale.spread * math.sqrt(n * r / d)

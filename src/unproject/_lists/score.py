@@ -30,6 +30,8 @@ NO_HISTOGRAM: Floats = np.empty((0, 0, 0))
 _IMPOSSIBLE = -1e3
 _ODD_POINT = 8.0
 """Minus the log of the chance that an event has a point with far more misses than the rest."""
+_LOG_WHOLE = math.log(0.1)
+"""Of the chance that strays are zeros, or fall on the whole numbers that points' values do."""
 _BEYOND_BOUNDS = 8.0
 """Standard errors of a point seen in every view. One seen in fewer has larger errors."""
 
@@ -81,7 +83,7 @@ def odds_of_wide(numbers: Any, squares: Any, prior: Any) -> Any:
 @bare_kernel
 def score_all(table: Table, rates: Rates, scene: Scene, out: Floats) -> None:
     d, n, r = table.points.shape[1], table.picks.shape[1], rates.given.shape[1]
-    e, normal, tail, smooth, log_count, at_zero, at_whole = -1, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    e, normal, tail, smooth, log_count = -1, 0.0, 0.0, 0.0, 0.0
     peak = math.lgamma((STUDENT + d) / 2) - math.lgamma(STUDENT / 2) - d / 2 * math.log(STUDENT * math.pi)
     for t in range(len(table.event)):
         event, hits = rates.events[table.event[t]], table.hits[t]
@@ -89,9 +91,7 @@ def score_all(table: Table, rates: Rates, scene: Scene, out: Floats) -> None:
             e, normal = table.event[t], math.log(math.sqrt(2 * math.pi) * event.noise)
             tail, log_count = math.log(event.tail / (1 - event.tail)), math.log(event.count)
             smooth = peak - d * math.log(scene.scales[e].radius)
-            at_zero = max(math.log(scene.scales[e].spread) - normal, 0.0)
-            at_whole = min(at_zero, max(-normal, 0.0))
-        worth, crowding, coarse = _worth(table, rates, scene, t, at_zero, at_whole)
+        worth, crowding, coarse = _worth(table, rates, scene, t, normal)
         # Where values crowd, so do their points.
         prior, inside = _log_prior(table, scene, t, smooth + crowding * d / (r * hits), event.noise)
         spare, misfit = hits * r - d, table.squares[t] / event.noise**2
@@ -104,9 +104,7 @@ def score_all(table: Table, rates: Rates, scene: Scene, out: Floats) -> None:
 
 
 @bare_step
-def _worth(
-    table: Table, rates: Rates, scene: Scene, t: int, at_zero: float, at_whole: float
-) -> tuple[float, float, float]:
+def _worth(table: Table, rates: Rates, scene: Scene, t: int, normal: float) -> tuple[float, float, float]:
     """Sums over a track's values: the log of the chance of a hit over the density of strays, the crowding,
     and the log of how much coarser than the noise the zeros and other whole numbers are."""
     worth = crowding = coarse = 0.0
@@ -118,7 +116,9 @@ def _worth(
             if len(rates.explained):
                 background = max(background, rates.explained[v])
             worth, crowding = worth + view.log_hit - background, crowding + scene.crowding[v]
-            coarse += 0.0 if value != np.rint(value) else at_whole if value else at_zero
+            if value == np.rint(value):
+                spacing = -rates.density[v] / rates.given.shape[1]
+                coarse += max((min(spacing, 0.0) if value else spacing) + _LOG_WHOLE - normal, 0.0)
     return worth, crowding, coarse
 
 

@@ -17,12 +17,13 @@ from unproject._lists.choose import Choice, chances_of
 from unproject._lists.duplicates import set_duplicates_aside
 from unproject._lists.findings import Findings
 from unproject._lists.layout import lay_out
+from unproject._lists.listing import Listing
 from unproject._lists.model import Model
 from unproject._lists.noise import SIGNIFICANT, find_noise
 from unproject._lists.pack import Pack
+from unproject._lists.pursuit import Pursuit, are_variants
 from unproject._lists.rates import count, first_model, fit_rates, known_noise
 from unproject._lists.residuals import fit_noise
-from unproject._lists.rounds import Listing, Pursuit, are_variants
 from unproject._lists.score import HIDDEN
 from unproject._lists.significance import significance
 from unproject._lists.tracks import Tracks, is_checked, no_tracks, taken, unite
@@ -145,6 +146,8 @@ class _Search:
             if not turn and np.count_nonzero(closing):
                 closing = self._as_expected(points, closing)
             if np.count_nonzero(closing):
+                if isinstance(rounds, Pursuit):
+                    rounds.limit_trust(model, choice)
                 self.findings.close(closing, choice, rounds.thorough, rounds.unlisted)
                 self.open &= ~closing
                 rounds.searching &= self.open

@@ -15,9 +15,9 @@ from unproject._lists.choose import Choice, chances_of
 from unproject._lists.findings import Findings
 from unproject._lists.grow import WIDEST, grow
 from unproject._lists.layout import lay_out
+from unproject._lists.listing import fixed_points
 from unproject._lists.rates import count, fit_rates
 from unproject._lists.records import records
-from unproject._lists.rounds import fixed_points
 from unproject._lists.tracks import is_checked
 
 _PER_VALUE, _FEW = 5, 400
