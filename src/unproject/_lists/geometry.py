@@ -52,7 +52,7 @@ class Geometry:
             np.full((2, n, r), [[[-np.inf]], [[np.inf]]]) if field is None else field * self.weights
         )
         self.noise: float | None = None if design.noise is None else float(design.noise.min())
-        self.lengths: Floats = np.maximum((self.directions**2).sum(axis=2), 1e-12)
+        self.lengths: Floats = np.maximum((self.directions**2).sum(axis=2), 1e-60)
         """Squared, of each direction."""
         self.bounds = np.empty((2, 0)) if design.bounds is None else design.bounds
         low, high = np.zeros((2, design.d)) if design.bounds is None else design.bounds

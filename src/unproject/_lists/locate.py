@@ -146,4 +146,6 @@ def _measure(cells: _Cells, law: SmoothLaw, d: int, bounded: float, usual: float
             for c in range(r):
                 own = cells.sound[e, i] * (usual**2 if few else law.variance[e * n + i, c])
                 borrowed = _BORROWED * scale.radius**2 * cells.lengths[i, c]
-                law.variance[e * n + i, c] = (own + borrowed) / (cells.sound[e, i] + _BORROWED)
+                law.variance[e * n + i, c] = (own + borrowed) / (
+                    cells.sound[e, i] + _BORROWED
+                ) + scale.rounding**2

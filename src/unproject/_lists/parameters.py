@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from unproject._model.likelihood import UNSEEN
-from unproject._numerics.jit import bare_kernel
+from unproject._numerics.jit import bare_step
 
 
 class Parameters:
@@ -60,7 +60,7 @@ class ViewRates:
     """The strays, with the values of points that too few views saw to check them."""
 
 
-@bare_kernel
+@bare_step
 def rate_doubt(event: Parameters, points: int, hits: int, views: int) -> float:
     """The log of the weight that a reading with so many more points and hits gains if the rates follow it."""
     gain = 0.0

@@ -99,15 +99,15 @@ def score_all(table: Table, rates: Rates, scene: Scene, out: Floats) -> None:
         mixture = max(wide, 0.0) + (math.log1p(math.exp(-abs(wide))) if abs(wide) < _ODD_POINT else 0.0)
         out[LIKELIHOOD, t] = prior + table.volume[t] - spare * normal - misfit / 2 + mixture - event.tail
         # Whole numbers, such as the zeros of dead channels, agree exactly by no rare chance.
-        worth += (_absences(table, rates, t, log_count) if hits < n else 0.0) - coarse * spare / hits
+        worth += (_absences(table, rates, t, log_count) if hits < n else 0.0) - coarse
         out[SCORE, t] = out[LIKELIHOOD, t] + log_count + worth if inside else _IMPOSSIBLE
 
 
 @bare_step
 def _worth(table: Table, rates: Rates, scene: Scene, t: int, normal: float) -> tuple[float, float, float]:
     """Sums over a track's values: the log of the chance of a hit over the density of strays, the crowding,
-    and the log of how much coarser than the noise the zeros and other whole numbers are."""
-    worth = crowding = coarse = 0.0
+    and how much of the fit is owed to zeros and other whole numbers checking each other."""
+    worth, crowding, coarse, whole, r = 0.0, 0.0, 0.0, 0, rates.given.shape[1]
     for i in range(table.picks.shape[1]):
         v = table.picks[t, i]
         if v >= 0:
@@ -117,9 +117,9 @@ def _worth(table: Table, rates: Rates, scene: Scene, t: int, normal: float) -> t
                 background = max(background, rates.explained[v])
             worth, crowding = worth + view.log_hit - background, crowding + scene.crowding[v]
             if value == np.rint(value):
-                spacing = -rates.density[v] / rates.given.shape[1]
+                spacing, whole = -rates.density[v] / r, whole + 1
                 coarse += max((min(spacing, 0.0) if value else spacing) + _LOG_WHOLE - normal, 0.0)
-    return worth, crowding, coarse
+    return worth, crowding, coarse * max(whole * r - table.points.shape[1], 0) / max(whole, 1)
 
 
 @bare_step
@@ -130,10 +130,8 @@ def _log_prior(table: Table, scene: Scene, t: int, peak: float, noise: float) ->
     for c in range(len(scene.outward) if charted or scene.bounds.size else 0):
         where = length = 0.0
         for a in range(d):
-            where, length = (
-                where + scene.outward[c, a] * table.points[t, a],
-                length + scene.outward[c, a] ** 2,
-            )
+            where += scene.outward[c, a] * table.points[t, a]
+            length += scene.outward[c, a] ** 2
         if scene.bounds.size:
             beyond = max(scene.bounds[0, c] - where, where - scene.bounds[1, c], 0.0)
             inside &= beyond**2 <= (_BEYOND_BOUNDS * noise * scene.scales[e].coarsest) ** 2 * length

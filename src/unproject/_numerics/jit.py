@@ -36,7 +36,11 @@ def bare_kernel(function: F) -> F:
 def bare_step(function: F) -> F:
     """A step of bare kernels."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(F, numba.njit(_nrt=False, error_model="numpy", **options)(function))
+    step = numba.njit(_nrt=False, error_model="numpy", **options)(function)
+    # Otherwise it is compiled again for each constant that it is passed, even a loop's first value.
+    template = step.get_call_template
+    step.get_call_template = lambda types, named: template(tuple(map(numba.types.unliteral, types)), named)
+    return cast(F, step)
 
 
 def formula(function: F) -> F:
