@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import least_squares, linear_sum_assignment
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 from benchmarks import _instruments as lab
 from benchmarks import _rigs
@@ -16,6 +18,7 @@ from unproject._lists.assign import assign
 from unproject._lists.beam import Effort
 from unproject._lists.choose import Choice
 from unproject._lists.grow import WIDEST, grow
+from unproject._lists.market import make_market
 from unproject._lists.pack import Pack
 from unproject._lists.rates import first_model
 from unproject._lists.records import records
@@ -107,6 +110,38 @@ def test_exchanges_find_the_best_reading(seed):
         )
 
     assert choice.scores[choice.chosen].sum() == pytest.approx(best(0, set()))
+
+
+def test_exchanges_weigh_each_point_as_a_sum_over_all_readings_does():
+    errors = []
+    for seed in range(150):
+        rng, planes = np.random.default_rng(seed), lab.planes((0, 60, 120))
+        values = planes @ rng.uniform(0, 1, (2, 4)) + 0.01 * rng.standard_normal((3, 4))
+        model, pool = listed(planes, values[:, :, None], 0.01)
+        choice = Choice(model, pool)
+        finish(choice.improve(*np.ones((2, 1), bool)), Deadline(np.inf))
+        options = [np.flatnonzero(pool.picks[:, 0] == value) for value in range(4)]
+        readings = [
+            list(rows) for rows in itertools.product(*options) if len({*pool.picks[list(rows)].flat}) == 12
+        ]
+        weights = softmax([choice.scores[rows].sum() for rows in readings])
+        same = cdist(pool.points, pool.points) < 6.9 * 0.01
+        for point in np.flatnonzero(choice.chosen):
+            lacking = weights @ [not same[point, rows].any() for rows in readings]
+            errors.append((choice.standings["far"][point], lacking))
+    listed_doubt, exact = np.transpose(errors)
+    assert np.count_nonzero(exact > 0.02) > 10
+    assert np.allclose(listed_doubt, exact, atol=0.03)
+
+
+@given(SEEDS)
+def test_groups_are_the_components_of_the_tracks_that_share_values(seed):
+    rng, planes = np.random.default_rng(seed), lab.planes((0, 60, 120))
+    pool = listed(planes, (planes @ rng.uniform(0, 1, (2, 9)))[:, :, None], 0.001)[1]
+    market, groups = make_market(pool, np.zeros(len(pool)), 27)
+    count, labels = connected_components((pool.picks[:, None] == pool.picks).any(axis=2))
+    assert len(groups) == count
+    assert np.array_equal(labels[:, None] == labels, market.group[:, None] == market.group)
 
 
 def test_probabilities_on_strips_are_calibrated():

@@ -91,10 +91,7 @@ def _learn(name: str, recorded: Floats, view: Ints, picks: Ints) -> Attribute | 
     picks = picks[track_means(np.append(recorded, np.full(3, np.nan)), picks)[1] > 1]
     if len(picks) < LEAST_TRACKS:
         return None
-    best, most = (
-        None,
-        (picks.shape[1] + 3) / 2 * math.log(len(picks)),
-    )  # What its parameters could gain by luck.
+    best, most = None, (picks.shape[1] + 3) / 2 * math.log(len(picks))  # What luck could gain.
     for by_ratio in (False, True) if np.mean(recorded[~np.isnan(recorded)] > 0) > 0.99 else (False,):
         fitted = _fit(
             Attribute(name, by_ratio, np.zeros(picks.shape[1]), 1, 1, np.array(_FIRST_SHARES)),

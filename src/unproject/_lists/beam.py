@@ -17,6 +17,8 @@ from unproject._numerics.jit import bare_kernel, bare_step, scratch
 
 WINDOW = 13.0
 """A hypothesis this far below its seed's best in log-likelihood is dropped."""
+_LISTED_HIT = 5.0
+"""The most that a hit counts in a list. However exact a tie is, it must not hide a track with two misses."""
 USED, FREE, HELD = range(3)
 """A value may not be taken; may be; or may be borrowed from a point, but is no seed."""
 MOST_TRACKS = 512
@@ -186,6 +188,7 @@ def _offer(
     r, now, root, effort = len(sizes[1]), depth & 1, step.root, plan.efforts[event]
     cell, size, best, looked = event * plan.routes.shape[1] + view, 0, -math.inf, 0
     expected, gate = effort.miss * (depth + 1), effort.gate
+    greatest = _LISTED_HIT if plan.listing else math.inf
     height = 1 / grid.frame[cell, 1, 1] if grid.frame[cell, 1, 1] else math.inf
     allowed = expected + _DEVIATIONS * math.sqrt(expected * (1 - effort.miss)) + (expected > 0)
     for h in range(alive):
@@ -214,7 +217,7 @@ def _offer(
                     root[r + 1, c] = misfit = misfit * root[c, c]
                     square += misfit * misfit
                 if square <= gate and USED < plan.states[s] <= most:
-                    score = total + math.log(peak) - square / 2 + plan.rewards[s]
+                    score = total + min(math.log(peak) + plan.rewards[s], greatest) - square / 2
                     size, best = _keep(beam, effort.width, size, best, score, h << 32 | s + 1)
         outside = False
         for c in range(r if fixed and not plan.listing else 0):

@@ -70,12 +70,8 @@ def _reset(group: Group, members: Ints, chosen: Bools, chances: Floats, standing
     for t in members:
         standing, group.points = standings[t], group.points + chosen[t]
         standing.far = standing.change = standing.blur = standing.weight = 0.0
-        standing.ceiling, standing.believed, standing.cut_short, standing.rival = (
-            1.0,
-            chances[t],
-            False,
-            False,
-        )
+        standing.ceiling, standing.believed = 1.0, chances[t]
+        standing.cut_short = standing.rival = False
 
 
 @inlined

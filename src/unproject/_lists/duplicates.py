@@ -43,6 +43,7 @@ class _Points(NamedTuple):
     places: Floats
     beside: Ints
     """Shape (points, 2): the free values beside a point's, and those of a lesser point at the same place."""
+    repeated: Bools
 
 
 def set_duplicates_aside(findings: Findings, events: Bools, points: Tracks) -> Bools:
@@ -57,7 +58,14 @@ def set_duplicates_aside(findings: Findings, events: Bools, points: Tracks) -> B
         np.empty(len(usable), np.intp),
     )
     beside = np.zeros((len(points), 2), np.intp)
-    found = _Points(points.offsets(pack.size), points.picks, points.hits, points.points, beside)
+    found = _Points(
+        points.offsets(pack.size),
+        points.picks,
+        points.hits,
+        points.points,
+        beside,
+        np.zeros(len(points), bool),
+    )
     _mark_all(
         values, found, model.events, pack.scales, findings.events, model.k or 0, pack.geometry.r, doubled
     )
@@ -157,16 +165,19 @@ def _discount_repeats(
     for t in own:
         seconds += points.beside[t, 0] + points.beside[t, 1]
         firsts += points.hits[t] - points.beside[t, 1]
-    for t in own:
-        count, alone = points.beside[t, 0] + points.beside[t, 1], 0
-        if count:
+    # The second pass counts the points that the first took for repeats as such.
+    for final in range(2):
+        for t in own:
+            count, alone = points.beside[t, 0] + points.beside[t, 1], 0
+            if not count:
+                continue
             for i in range(points.picks.shape[1]):
                 alone += points.picks[t, i] >= 0 and values.distance[points.picks[t, i]] >= reach
-            rate = min((seconds - count) / firsts, 0.99)
+            others = seconds - count * (not points.repeated[t])
+            rate = min(others / firsts, 0.99)
             odds = math.log(repeat) + alone * math.log(_USUAL_MISS / (1 - rate)) - count * math.log(rate)
-            misjudged += 1 / (1 + math.exp(abs(odds)))
-            if odds > 0:
-                points.beside[t, 0] = points.beside[t, 1] = 0
+            points.repeated[t], seconds = odds > 0, others + count * (odds <= 0)
+            misjudged += final / (1 + math.exp(abs(odds)))
     return misjudged
 
 
@@ -174,8 +185,8 @@ def _discount_repeats(
 def _mark(values: _Values, points: _Points, first: int, last: int) -> bool:
     marked = False
     for v in range(first, last):
-        copy = values.owner[v]
-        if values.original[v] >= 0 and points.beside[values.original[v], int(copy >= 0)]:
+        copy, point = values.owner[v], values.original[v]
+        if point >= 0 and points.beside[point, int(copy >= 0)] and not points.repeated[point]:
             values.usable[v], marked = False, True
             for i in range(points.picks.shape[1] if copy >= 0 else 0):
                 if points.picks[copy, i] >= 0:

@@ -99,22 +99,16 @@ def _prepare(
         effort.extent = (extent * scale.radius) ** 2
         effort.variance = max(events[e].noise * scale.coarsest, FINEST * scale.spread) ** 2
         wide = 2 * TAIL_WIDTH**2 * math.log(events[e].tail / (TAIL_WIDTH * _LOST))
-        effort.gate, effort.miss_score = (
-            max(wide, _GATE) + 3 * (r - 1),
-            math.log(min(max(effort.miss, 0.02), 0.35)),
-        )
+        effort.gate = max(wide, _GATE) + 3 * (r - 1)
+        effort.miss_score = math.log(min(max(effort.miss, 0.02), 0.35))
         _reward(plan, values, e)
         for route in range(min(effort.seed_views, len(plan.routes))):
             cell = e * n + plan.routes[route, 0]
             for s in range(values.spot_start[cell], values.spot_start[cell + 1]):
                 place = values.named[s] - values.start[cell]
                 if plan.states[s] == FREE and (effort.stride < 2 or place % effort.stride == 0):
-                    plan.seeds[seeds, 0], plan.seeds[seeds, 1], plan.seeds[seeds, 2], seeds = (
-                        e,
-                        route,
-                        s,
-                        seeds + 1,
-                    )
+                    plan.seeds[seeds, 0], plan.seeds[seeds, 1], plan.seeds[seeds, 2] = e, route, s
+                    seeds += 1
         for cell in range(e * n, e * n + n):
             most = max(most, values.spot_start[cell + 1] - values.spot_start[cell])
         effort.width = min(effort.width, max(_BEAM_BUDGET // max(seeds - before, 1), NARROW))

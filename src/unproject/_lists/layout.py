@@ -67,10 +67,8 @@ def _find_resolution(
                 gap = distance[v]
         for i in range(n):
             rarest = min(rarest, views[e, i].miss)
-        merging, faults = (
-            total / n * (0.6 * gap / scales[e].spread) ** r,
-            max(rarest, free / (n * max(total, 1))),
-        )
+        merging = total / n * (0.6 * gap / scales[e].spread) ** r
+        faults = max(rarest, free / (n * max(total, 1)))
         events[e].resolution = gap if gap > events[e].noise and merging > _FEW_MERGES * faults else 0.0
 
 

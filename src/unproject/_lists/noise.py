@@ -77,16 +77,10 @@ def find_noise(
         odds += points.by_event(chances, pack.size) * np.log(stride)
         explained = points.by_event(chances * points.hits, pack.size) * stride
         # Independent strays seldom leave the views' counts equal.
-        odds -= (
-            even
-            * (geometry.n - 1)
-            / 2
-            * np.log1p(2 * np.pi * np.maximum(pack.totals - explained, 0) / geometry.n)
-        )
-        odds, explained = (
-            total(odds) - cost_of_level(numbers),
-            total(explained) / np.maximum(total(1.0 * pack.totals), 1),
-        )
+        left = np.maximum(pack.totals - explained, 0)
+        odds -= even * (geometry.n - 1) / 2 * np.log1p(2 * np.pi * left / geometry.n)
+        odds = total(odds) - cost_of_level(numbers)
+        explained = total(explained) / np.maximum(total(1.0 * pack.totals), 1)
         covering = np.where(trying & np.isinf(covering) & (explained > 0.95), shown, covering)
         better = trying & (odds > best) & (numbers > 0.5)
         best[better], share[better] = odds[better], explained[better]

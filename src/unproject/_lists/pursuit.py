@@ -76,10 +76,8 @@ class Pursuit:
         scores = model.scores(tracks)
         if len(freed):
             # A beam that finds these worst of points again, amid more values than are free, is wide enough.
-            again = (
-                2 * np.append(taken(pack, tracks[scores > 0]), [False] * -HIDDEN)[freed.picks].sum(axis=1)
-                > freed.hits
-            )
+            retaken = np.append(taken(pack, tracks[scores > 0]), np.zeros(-HIDDEN, bool))
+            again = 2 * retaken[freed.picks].sum(axis=1) > freed.hits
             self._proven |= freed.by_event(np.where(again, 1, -_RECAPTURES), pack.size) >= _RECAPTURES
         if not lenient:
             self.thorough = np.where(self.searching, ~overflow | self._proven, self.thorough)

@@ -87,10 +87,8 @@ def _assume(setting: _Setting, counts: Ints, faults: Floats, events: Records, vi
         for i in range(counts.shape[1]):
             view, surplus = views[e, i], counts[e, i] - event.count
             view.values, view.misses = counts[e, i], max(-surplus, share * event.count)
-            view.hits, view.strays = (
-                event.count - view.misses,
-                max(surplus, share * event.count) * (counts[e, i] > 0),
-            )
+            view.hits = event.count - view.misses
+            view.strays = max(surplus, share * event.count) * (counts[e, i] > 0)
         _set_rates(setting, event, views[e])
 
 
@@ -124,10 +122,8 @@ def _count(
                 elif picks[t, i] != HIDDEN:
                     view.outside, outside = view.outside + chances[t], outside + chances[t]
             if outside and not further:
-                event.cut_off, event.most_outside = (
-                    event.cut_off + chances[t],
-                    max(event.most_outside, outside),
-                )
+                event.cut_off = event.cut_off + chances[t]
+                event.most_outside = max(event.most_outside, outside)
 
 
 @bare_kernel
@@ -176,10 +172,8 @@ def _set_rates(setting: _Setting, event: Parameters, views: Records) -> None:
     for settling in range(2):
         for i in range(n):
             view = views[i]
-            trials, misses = (
-                view.hits + view.misses + usual_points,
-                view.misses + usual_points * view.usual_miss,
-            )
+            trials = view.hits + view.misses + usual_points
+            misses = view.misses + usual_points * view.usual_miss
             strays, working = view.strays + busier * view.usual_strays, 2 * misses <= trials
             if settling:
                 miss = (misses + _ALIKE_MISSES * pooled) / (trials + _ALIKE_MISSES)

@@ -51,10 +51,8 @@ def _fit(
         event.tail = (wides + _TAIL_POINTS * usual_tail) / (tested + _TAIL_POINTS)
         event.freedom, event.shown = 0.0, math.nan
         if freedom >= 0.5:
-            event.freedom, event.shown = (
-                freedom,
-                max(math.sqrt((total - excused) / freedom), scales[e].rounding),
-            )
+            event.freedom = freedom
+            event.shown = max(math.sqrt((total - excused) / freedom), scales[e].rounding)
             event.noise = event.shown * (1 + 0.5 / math.sqrt(max(freedom, 1.0)))
         if event.known and not _is_misstated(event):
             event.noise, event.freedom = event.known, math.inf

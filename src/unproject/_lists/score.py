@@ -31,7 +31,7 @@ _IMPOSSIBLE = -1e3
 _ODD_POINT = 8.0
 """Minus the log of the chance that an event has a point with far more misses than the rest."""
 _LOG_WHOLE = math.log(0.1)
-"""Of the chance that strays are zeros, or fall on the whole numbers that points' values do."""
+"""Of the chance that strays fall on whole numbers if points' values do."""
 _BEYOND_BOUNDS = 8.0
 """Standard errors of a point seen in every view. One seen in fewer has larger errors."""
 
@@ -118,7 +118,7 @@ def _worth(table: Table, rates: Rates, scene: Scene, t: int, normal: float) -> t
             worth, crowding = worth + view.log_hit - background, crowding + scene.crowding[v]
             if value == np.rint(value):
                 spacing, whole = -rates.density[v] / r, whole + 1
-                coarse += max((min(spacing, 0.0) if value else spacing) + _LOG_WHOLE - normal, 0.0)
+                coarse += max((min(spacing, 0.0) + _LOG_WHOLE if value else spacing) - normal, 0.0)
     return worth, crowding, coarse * max(whole * r - table.points.shape[1], 0) / max(whole, 1)
 
 

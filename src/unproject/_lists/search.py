@@ -84,10 +84,8 @@ def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
     geometry, usable = pack.geometry, np.ones(len(pack.cell), bool)
     event: Ints = np.zeros(len(rough), np.intp)
     places = geometry.from_caller(rough)
-    cells, targets = (
-        np.tile(np.arange(geometry.n), len(event)),
-        geometry.project(places).reshape(-1, geometry.r),
-    )
+    cells = np.tile(np.arange(geometry.n), len(event))
+    targets = geometry.project(places).reshape(-1, geometry.r)
     distances = np.sqrt(pack.nearest(cells, targets, np.full(len(cells), pack.merge_limit[0] * 6))[1])
     least = pack.rounding if (known := known_noise(pack)) is None else known
     # The gate starts as wide as the points' misfit, and shrinks with it.

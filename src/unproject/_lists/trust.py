@@ -64,22 +64,18 @@ def add_priors(
     """Add to each event's significance the other readings' weight, and the prior odds on points."""
     for e in range(len(odds)):
         event, outcome = events[e], outcomes[e]
-        if not outcome.points:
-            odds[e] = -UNTESTABLE
-        elif event.freedom < math.inf:
-            odds[e] += (
-                outcome.entropy + (event.known > 0) * math.log(MISSTATED) - cost_of_level(event.freedom)
-            )
+        if event.freedom < math.inf:
+            prior = (event.known > 0) * math.log(MISSTATED) - cost_of_level(event.freedom)
         else:
             # An instrument is expected to record points, but not to bury them under strays.
             sharp = min(math.log(scales[e].spread / event.noise), _KNOWN_INSTRUMENT)
-            odds[e] += (
-                outcome.entropy + sharp * min(2 * outcome.explained / totals[e], 1.0) + _PROVEN_BATCH * proven
-            )
+            prior = sharp * min(2 * outcome.explained / totals[e], 1.0) + _PROVEN_BATCH * proven
+        odds[e] = odds[e] + outcome.entropy + prior if outcome.points else -UNTESTABLE
 
 
 @bare_kernel
 def note_search(closing: Bools, thorough: Bools, unlisted: Bools, outcomes: Records, views: Records) -> None:
+    """Record how the search for checked tracks ended, and what it left."""
     for e in range(len(closing)):
         if closing[e]:
             outcomes[e].thorough, outcomes[e].lacking = thorough[e], outcomes[e].lacking + unlisted[e]
@@ -115,7 +111,9 @@ def sum_up(
             views += pool.picks[t, i] > HIDDEN
         # The chance that the track should be left out after all, or brought in, needs no search.
         sign, outcome = 1 - 2 * pool.chosen[t], outcomes[e]
-        other = 1 / (1 + math.exp(-sign * score - rate_doubt(events[e], sign, sign * hits, views)))
+        # A point that most views miss is an odd one, which its score allows for and no rate follows.
+        following = rate_doubt(events[e], sign, sign * hits, min(views, 2 * hits))
+        other = 1 / (1 + math.exp(-sign * score - following))
         if not pool.chosen[t]:
             outcome.lacking += other
             continue

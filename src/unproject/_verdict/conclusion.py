@@ -110,10 +110,8 @@ def decide(
         loose = _find_loose(design, evidence, stderr, trust > 0.5, alternatives, reasons)
         probability[loose[event]], certainty[loose] = 0.0, 0.0
 
-    found, reliable = (
-        np.bincount(event, None, events),
-        np.bincount(event[probability >= RELIABLE], None, events),
-    )
+    found = np.bincount(event, None, events)
+    reliable = np.bincount(event[probability >= RELIABLE], None, events)
     tallies = zip(found.tolist(), reliable.tolist(), certainty.tolist(), strict=True)
     statuses = [
         Status.SOLVED if sure == count > 0 and chance >= SOLVED else Status.PARTIAL if sure else Status.FAILED

@@ -51,11 +51,10 @@ def diagnose(symptoms: Symptoms, statuses: list[Status]) -> list[str]:
         faulty = faulty | (evidence.duplicates > 0)
     lefts, messages = evidence.unexplained.reshape(len(statuses), -1).sum(axis=1).tolist(), []
     for event, (status, left, fault) in enumerate(zip(statuses, lefts, faulty.tolist(), strict=True)):
-        message = (
-            solved_message(left)
-            if status is Status.SOLVED
-            else _outcome(symptoms, event, status, left, fault)
-        )
+        if status is Status.SOLVED:
+            message = solved_message(left)
+        else:
+            message = _outcome(symptoms, event, status, left, fault)
         messages.append(
             " ".join([message, *_causes(symptoms, event, patterned[event])]) if fault else message
         )

@@ -71,10 +71,8 @@ def _analyse(
                             patterns[e, i, c, a] += misfit[t, i, c] * terms[a, t]
                 for a in range(used):
                     explained = patterns[e, i, c, a] ** 2 * (last - first) / hits
-                    squares[min(a, 1), e], squares[2, e] = (
-                        squares[min(a, 1), e] + explained,
-                        squares[2, e] - explained,
-                    )
+                    squares[min(a, 1), e] = squares[min(a, 1), e] + explained
+                    squares[2, e] = squares[2, e] - explained
                 dof[0, e], dof[1, e], dof[2, e] = dof[0, e] + 1, dof[1, e] + used - 1, dof[2, e] + hits - used
 
 

@@ -88,11 +88,7 @@ def find_view_errors(design: Design, values: Floats, evidence: Evidence) -> View
 def misfits(design: Design, values: Floats, evidence: Evidence, points: Ints, rows: Ints) -> Floats:
     """Shape (points, rows, r): value less projection, and NaN where a point has no value."""
     if evidence.misfit is not None:
-        return (
-            evidence.misfit.take(points, 0)
-            if len(rows) == design.n
-            else evidence.misfit[np.ix_(points, rows)]
-        )
+        return evidence.misfit.take(points, 0).take(rows, 1)
     views = design.views if len(rows) == design.n else design.views.select(rows)
     places = evidence.assignment[np.ix_(points, rows)]
     taken = np.asarray(values[:, rows])[evidence.event[points, None], np.arange(len(rows)), places]
