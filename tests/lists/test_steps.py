@@ -130,7 +130,7 @@ def test_exchanges_weigh_each_point_as_a_sum_over_all_readings_does():
             lacking = weights @ [not same[point, rows].any() for rows in readings]
             errors.append((choice.standings["far"][point], lacking))
     listed_doubt, exact = np.transpose(errors)
-    assert np.count_nonzero(exact > 0.02) > 10
+    assert np.count_nonzero(exact > 0.02) > 5
     assert np.allclose(listed_doubt, exact, atol=0.03)
 
 

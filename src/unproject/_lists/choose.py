@@ -104,11 +104,11 @@ class Choice:
             admit(added.nonzero()[0], pool.picks, self.owner, self.chosen)
         lacking, others = wanted - pool.by_event(self.chosen, size), self._further()
         standby = np.bincount(pool.event[others], np.exp(np.minimum(self.scores[others], LIMIT)), size)
-        # A point may also have left too few values to be among these tracks.
+        # A point may also have left too few values to be among these tracks, if any are left.
         geometry, seen = self._pack.geometry, 1 - self._model.miss.mean(axis=1)
-        standby = standby + np.maximum(wanted, 1) * bdtr(
-            (geometry.fixing if final else geometry.checking) - 1, geometry.n, seen
-        )
+        left = pool.by_event(pool.hits * self.chosen, size) < self._pack.totals
+        least = np.where(left & (not final), geometry.checking, geometry.fixing)
+        standby = standby + np.maximum(wanted, 1) * bdtr(least - 1, geometry.n, seen)
         fewer = np.maximum(-np.log(np.exp(-LIMIT) + standby), 0) * (lacking >= 0 if final else lacking == 0)
         return np.column_stack([fewer, LIMIT * (lacking <= 0)])
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from unproject._lists.findings import Findings
-from unproject._lists.grow import FINEST
 from unproject._lists.locate import Scale
 from unproject._lists.records import Records
 from unproject._lists.tracks import Tracks, owners
@@ -18,8 +17,8 @@ from unproject._numerics.jit import bare_kernel, bare_step
 
 _REACH, _LEAST_REACH = 8.0, 3.0
 """Noise levels within which a second detection falls. Values too crowded for the latter show none."""
-_REPEAT = 1e-3
-"""The chance that exact data repeats a point."""
+_REPEAT = 2e-4
+"""The chance that a point is repeated on purpose."""
 _DENSITY = 0.24
 """Of a standard Gaussian, at a typical draw."""
 _USUAL_MISS = 0.05
@@ -27,6 +26,7 @@ _USUAL_MISS = 0.05
 
 class _Values(NamedTuple):
     start: Ints
+    even: Bools
     other: Ints
     distance: Floats
     density: Floats
@@ -51,6 +51,7 @@ def set_duplicates_aside(findings: Findings, events: Bools, points: Tracks) -> B
     model, pack, usable, doubled = findings.model, findings.model.pack, findings.usable, events.copy()
     values = _Values(
         pack.start,
+        pack.even,
         *pack.neighbours,
         pack.density,
         owners(pack, points),
@@ -96,9 +97,12 @@ def _mark_all(
         )
         if doubled[e]:
             _discount_strays(values, points, first, last, own, reach, r)
-            repeat = event.count * (_DENSITY * 2 * reach / scale.spread) ** d
-            repeat = 1.0 if lacking > 0 else _REPEAT if event.noise < FINEST * scale.spread else repeat
-            outcomes[e].lacking += _discount_repeats(values, points, first, last, own, reach, repeat)
+            repeat = max(
+                event.count * (_DENSITY * 2 * reach / scale.spread) ** d, _REPEAT, 1.0 * (lacking > 0)
+            )
+            outcomes[e].lacking += _discount_repeats(
+                values, points, first, last, own, reach, repeat, values.even[e]
+            )
             doubled[e] = _mark(values, points, first, last)
 
 
@@ -153,7 +157,14 @@ def _discount_strays(
 
 @bare_step
 def _discount_repeats(
-    values: _Values, points: _Points, first: int, last: int, own: range, reach: float, repeat: float
+    values: _Values,
+    points: _Points,
+    first: int,
+    last: int,
+    own: range,
+    reach: float,
+    repeat: float,
+    even: bool,
 ) -> float:
     """Nor are the values beside one point, if a second point there, whose chance is `repeat`, is likelier.
 
@@ -175,7 +186,9 @@ def _discount_repeats(
                 alone += points.picks[t, i] >= 0 and values.distance[points.picks[t, i]] >= reach
             others = seconds - count * (not points.repeated[t])
             rate = min(others / firsts, 0.99)
-            odds = math.log(repeat) + alone * math.log(_USUAL_MISS / (1 - rate)) - count * math.log(rate)
+            # Second detections seldom leave the rows equally long, unless they are the rule.
+            odds = 0.0 if even and rate < 0.5 and not alone else math.log(repeat)
+            odds += alone * math.log(_USUAL_MISS / (1 - rate)) - count * math.log(rate)
             points.repeated[t], seconds = odds > 0, others + count * (odds <= 0)
             misjudged += final / (1 + math.exp(abs(odds)))
     return misjudged

@@ -34,6 +34,8 @@ _USUAL_MISS, _LENIENT_MISS = 0.06, 0.35
 _RECAPTURES = 5
 """A beam proves itself by finding this many known points again, and as many more for each that it loses."""
 _RIVALS_VARIED = 16
+_ALIKE, _ODD = 0.8, 1 / 6
+"""Shares of their values that variants of one point have in common, and that two points may clash over."""
 _TIED = 4.0
 """Noise levels."""
 _MISS_NATS = 5.0
@@ -95,7 +97,7 @@ class Pursuit:
         if len(tied := points[tangled[points.event]]):
             others.append(assign(model, tied.event, anneal(model, tied.event, tied.points, usable), usable))
         if left.any() and len(rivals := _strong_rivals(pack, choice, points, left)):
-            others.append(_with_a_tied_value(model, rivals))
+            others += [_with_a_tied_value(model, rivals), _without_clashes(pack, rivals)]
         weak = choice.best_further(_WEAK_TRIED * (self._is_crowded(model) & left), _LEAST_SCORE)
         if weak.any():
             widened = pool[(weak | choice.chosen) & (pool.by_event(weak, pack.size) > 0)[pool.event]]
@@ -154,30 +156,30 @@ def _without_odd_values_of(pack: Pack, tracks: Tracks, held: Tracks) -> Tracks:
     _, pair, shared = np.unique(
         rows * len(held) + owner[rows, views], return_inverse=True, return_counts=True
     )
-    odd, picks = shared[pair] <= pack.geometry.n // 6, tracks.picks.copy()
+    odd, picks = shared[pair] <= _ODD * pack.geometry.n, tracks.picks.copy()
     picks[rows[odd], views[odd]] = -1
     return fit_tracks(pack, tracks.event, picks, tracks.points)
 
 
 def _strong_rivals(pack: Pack, choice: Choice, points: Tracks, events: Bools) -> Tracks:
-    """The best few tracks that outscore the average point without being a variant of any."""
+    """The best few tracks that score about as well as the average point without being a variant of any."""
     pool, scores = choice.pool, choice.scores
     typical = pool.by_event(scores * choice.chosen, pack.size) / np.maximum(
         points.by_event(None, pack.size), 1
     )
     rows = np.flatnonzero(
-        ~choice.chosen & (events & (typical > 0))[pool.event] & (scores > typical[pool.event])
+        ~choice.chosen & (events & (typical > 0))[pool.event] & (scores > _ALIKE * typical[pool.event])
     )
-    rows = rows[~are_variants(pack, pool[rows], points, 0.5)]
+    rows = rows[~are_variants(pack, pool[rows], points)]
     rows = rows[np.lexsort((-scores[rows], pool.event[rows]))]
     return pool[rows[ranks_in_event(pool.event[rows]) < _RIVALS_VARIED]]
 
 
-def are_variants(pack: Pack, tracks: Tracks, points: Tracks, share: float) -> Bools:
-    """Which tracks have at least this share of their values, half or more, in common with one point."""
+def are_variants(pack: Pack, tracks: Tracks, points: Tracks) -> Bools:
+    """Which tracks have most of their values in common with one point."""
     owner = owners(pack, points)[tracks.picks]
     usual = np.sort(owner, axis=1)[np.arange(len(tracks)), -1 - tracks.hits // 2]
-    return np.asarray((usual >= 0) & ((owner == usual[:, None]).sum(axis=1) >= share * tracks.hits))
+    return np.asarray((usual >= 0) & ((owner == usual[:, None]).sum(axis=1) >= _ALIKE * tracks.hits))
 
 
 def _with_a_tied_value(model: Model, tracks: Tracks) -> Tracks:
@@ -191,6 +193,15 @@ def _with_a_tied_value(model: Model, tracks: Tracks) -> Tracks:
     picks = tracks.picks[rows]
     picks[np.arange(len(rows)), views] = other[tracks.picks[tied]]
     return fit_tracks(model.pack, tracks.event[rows], picks, tracks.points[rows])
+
+
+def _without_clashes(pack: Pack, tracks: Tracks) -> Tracks:
+    """The tracks without the odd values that a better one takes too, so that both can be chosen."""
+    picks = tracks.picks.copy()
+    for lag in range(1, min(_RIVALS_VARIED, len(tracks))):
+        shared = (tracks.picks[lag:] == tracks.picks[:-lag]) & (picks[lag:] >= 0)
+        picks[lag:][shared & (shared.sum(axis=1, keepdims=True) <= _ODD * pack.geometry.n)] = -1
+    return fit_tracks(pack, tracks.event, picks, tracks.points)
 
 
 def _fit_poorly(model: Model, points: Tracks) -> Bools:

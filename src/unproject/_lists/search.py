@@ -214,7 +214,7 @@ class _Search:
             model.use_attributes(learn_attributes(pack.attributes, pack.view, points.picks))
         if not listing:
             # A fresh match does without the variants of its points.
-            self.pool, self.held = unite(points, *others, pool[live & ~are_variants(pack, pool, points, 0.8)])
+            self.pool, self.held = unite(points, *others, pool[live & ~are_variants(pack, pool, points)])
         else:
             self.pool, self.held = pool if live.all() else pool[live], choice.chosen[live].nonzero()[0]
         self._fit_rates(

@@ -94,6 +94,16 @@ class Pool:
             copies = self._solve(costs, self.most, True, deadline, **options)
         return None if copies is None or np.all(copies == held) else np.repeat(self.offsets, copies, axis=1)
 
+    def forced(self) -> Bools:
+        """The points that every full cover holds, as far as values with only one taker show."""
+        forced, left = np.zeros(len(self.uses), bool), self.demand
+        while True:
+            possible = ~forced & (left[self.uses] > 0).all(axis=1)
+            sole = (self._load(possible * 1) == 1)[self.uses] & possible[:, None]
+            if not sole.any():
+                return forced
+            left, forced = left - self._load((left[self.uses] * sole).max(axis=1)), forced | sole.any(axis=1)
+
     def _load(self, copies: Ints) -> Ints:
         weights = np.repeat(copies, self.uses.shape[1])
         return np.bincount(self.uses.ravel(), weights, len(self.demand)).astype(np.int64)

@@ -26,6 +26,8 @@ from unproject._rows.frame import make_frames
 from unproject._rows.reading import Reading, read_plain
 from unproject._rows.unfound import COVERED, ENOUGH_STARTS, TWINS, Appraisal, appraise, unsearched
 
+_FURTHER_COVERS = 0.4
+"""The weight of the covers not sought that lack a point, over that of the rivals found, as seen on lattices."""
 _MOST_HANDOVERS = 30
 _CLEARLY_BETTER = 1.0
 """The lead in log-likelihood at which a rival takes over. Below it two readings could hand over for ever."""
@@ -274,6 +276,11 @@ def _share_out(found: Posterior) -> tuple[Floats, float, Floats, tuple[Floats, .
         if (twins < 0).any():
             against, total = against + weight * (twins < 0), total + weight
             alternatives += [points] if weight > 1 - SOLVED else []
+    if alternatives and appraisal.listing is not None and appraisal.listing.size:
+        # Only one other cover was sought. A point that it shares may be lacking from a third.
+        against = against + _FURTHER_COVERS * total * ~rivals.are_forced(
+            best, appraisal.listing, appraisal.gate
+        )
     return against, total, stderr, tuple(alternatives[:_MOST_ALTERNATIVES])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from unproject._model.context import Deadline
 from unproject._model.likelihood import same_point_radius
 from unproject._model.problem import Problem
-from unproject._model.types import Floats, Ints
+from unproject._model.types import Bools, Floats, Ints
 from unproject._numerics.chance import DECISIVE
 from unproject._numerics.freedom import exchange_blocks
 from unproject._numerics.least_squares import LeastSquares, fit_majority
@@ -181,12 +181,22 @@ def list_all(frame: Frame, noise: float, on_grid: bool, deadline: Deadline) -> F
 
 def other_cover(reading: Reading, pool: Floats, noise: float) -> Iterator[Floats]:
     """A second way to use every value once, from the offsets of points that each fit."""
+    both = _with_own_points(reading, pool, noise)
+    if (other := both.cover_without(both.member[: reading.frame.k], reading.deadline)) is not None:
+        yield reading.frame.points(other)
+
+
+def are_forced(reading: Reading, pool: Floats, noise: float) -> Bools:
+    """Which of the reading's points all covers hold."""
+    both = _with_own_points(reading, pool, noise)
+    return np.asarray(both.forced()[both.member[: reading.frame.k]])
+
+
+def _with_own_points(reading: Reading, pool: Floats, noise: float) -> Pool:
     frame = reading.frame
     if (
         pool.shape[1] > frame.k
     ):  # A listing checks only some rows, and a cover by ghosts would hide a true one.
         used = pick(frame.values, nearest_places(frame.values, frame.directions @ pool))
         pool = pool[:, np.abs(frame.fit.misfit(used)).max(axis=0) < GATE * noise]
-    both = Pool(frame, np.hstack([reading.fit.offsets, pool]), noise)
-    if (other := both.cover_without(both.member[: frame.k], reading.deadline)) is not None:
-        yield frame.points(other)
+    return Pool(frame, np.hstack([reading.fit.offsets, pool]), noise)
