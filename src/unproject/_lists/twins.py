@@ -15,8 +15,9 @@ from unproject._lists.tracks import Tracks, owners
 from unproject._model.likelihood import same_point_radius
 from unproject._model.types import Bools, Floats, Ints
 
-_COVERED = 4.5
-"""Noise levels within which a projection accounts for a value."""
+_COVERED, _TIED = 6.0, 4.5
+"""Noise levels within which a projection accounts for a value, and for another projection. One value beyond
+the first would hide a whole twin."""
 _FAR = 3.0
 """Times the radius of one point. Nearer rivals are swaps between neighbours, which exchanges weigh."""
 _MOST_GHOSTS = 0.5
@@ -102,7 +103,7 @@ def _exchangeable(
     places, loads = np.vstack([points, rivals]), []
     signs = np.repeat([-1.0, 1.0], [len(points), len(rivals)])
     for projections in geometry.project(places).transpose(1, 0, 2):
-        count, ties = connected_components(cdist(projections, projections) < _COVERED * noise)
+        count, ties = connected_components(cdist(projections, projections) < _TIED * noise)
         loads.append((ties == np.arange(count)[:, None]) * signs)
     balance, marked, first = LinearConstraint(np.vstack(loads), 0, 0), np.zeros(len(points), bool), None
     while not marked.all():
