@@ -61,6 +61,7 @@ def test_names_stay_text(regress, frame):
         (None, ["--features", "country"], "same label in every row"),
         (None, ["--weight", "country"], "'Chile' is not a number"),
         (None, ["--group", "z"], "no column 'z'"),
+        (None, ["--group", "y"], "cannot also be the response"),
         (lambda frame: frame.assign(w=frame.id - 1), ["--weight", "w"], "not negative"),
         (
             lambda frame: frame.assign(g=(frame.id // 3).mask(frame.id == 4)),

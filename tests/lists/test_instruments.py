@@ -243,3 +243,12 @@ def test_odd_shapes_give_a_consistent_result(seed, d, n, r, noise):
     assert result.assignment.shape == (n, len(result.points))
     assert np.isfinite(result.points).all()
     assert result.status != "solved" or (result.reliable.all() and result.residual < 0.1)
+
+
+def test_verify_does_not_list_the_rivals_of_thousands_of_points(rng):
+    sim = lab.measure(
+        rng.standard_normal((8, 3)), rng.standard_normal((3000, 3)), rng, noise=1e-8, missing=0.01
+    )
+    assert verify(sim.directions, sim.values, sim.points).reliable.mean() > 0.999
+    moved = sim.points + (np.arange(3000) == 0)[:, None]
+    assert verify(sim.directions, sim.values, moved).status == "failed"

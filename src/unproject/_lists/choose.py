@@ -16,7 +16,7 @@ from unproject._lists.propagate import LARGEST_REINFORCED, beliefs
 from unproject._lists.records import records
 from unproject._lists.score import HIDDEN, SCORE
 from unproject._lists.tracks import Tracks, ranks_in_event
-from unproject._model.likelihood import same_point_radius
+from unproject._model.likelihood import chance_of, same_point_radius
 from unproject._model.types import Bools, Floats, Ints
 
 _MOST_PASSES = 12
@@ -126,6 +126,12 @@ class Choice:
     def _further(self) -> Bools:
         """The tracks that take only values without an owner."""
         return np.asarray(np.einsum("tn->t", self.owner[self.pool.picks]) == -self.pool.picks.shape[1])
+
+    def doubt_chance_alignments(self, events: Bools) -> None:
+        """Where not all tracks were found, one that chance could have made may stand in for a true one."""
+        ceiling, rows = self.standings["ceiling"], self.chosen & events[self.pool.event]
+        alone = self._model.against_chance(self.pool[rows], self.scores[rows])
+        ceiling[rows] = np.minimum(ceiling[rows], chance_of(alone + LIMIT))
 
     def likely(self) -> tuple[Tracks, Floats]:
         """The tracks with a chance to speak of, and their chances. The best choice alone fits too well."""

@@ -45,6 +45,8 @@ class Listing:
         """The events whose free values may hold points that were not looked for."""
         self.last: Bools = np.zeros(pack.size, bool)
         """The events that may close as soon as their next round is listed."""
+        self.resumed = False
+        """Whether only the values that given points leave are searched."""
         self._level, self._rivalled = np.zeros(pack.size), np.zeros(pack.size, bool)
 
     def extend(self, model: Model, free: Bools, held: Tracks, turn: int) -> Generator[float, None, Tracks]:
@@ -71,6 +73,9 @@ class Listing:
         # A track that borrows a value is a rival only if the lender can do without it.
         shorter = _without(pack, held, owners(pack, held)[tracks.picks[model.scores(tracks) > 0]])
         return stack(shorter[is_checked(pack, shorter)], tracks)[0]
+
+    def may_lack_rivals(self, _: Model) -> Bools:
+        return ~self.thorough | self.resumed
 
     def merged(self, model: Model, pool: Tracks, points: Tracks) -> list[Tracks]:
         """Where a point and a rival clash over one value only, each without it: that value may be both's.

@@ -17,6 +17,8 @@ from unproject._model.types import Floats, Ints
 
 _MERGING = 0.7
 """The chance that two projections closer than the resolution give one value."""
+_CONFUSED = 10.0
+"""Noise levels across a gate, within which two values may be taken for each other."""
 _NO_MERGING = np.empty((0, 0))
 
 
@@ -64,10 +66,20 @@ class Model:
     def scores(self, tracks: Tracks) -> Floats:
         return np.asarray(self.terms(tracks)[SCORE])
 
-    def against_chance(self, tracks: Tracks, scores: Floats) -> Floats:
-        """What the scores would be if all the values, and not only the strays, could line up by chance."""
-        surplus = np.log(np.maximum(self.pack.counts, 1)) - self.views["log_strays"]
-        return np.asarray(scores - np.einsum("tn,tn->t", surplus[tracks.event], tracks.picks >= 0))
+    def against_chance(self, points: Tracks, scores: Floats) -> Floats:
+        """What the points' scores would be if not only strays could line up by chance.
+
+        So can the values that have another within the noise, and those of points that would not beat that.
+        """
+        pack, strays, hits = self.pack, np.exp(self.views["log_strays"]), points.picks >= 0
+
+        def against(values: Floats) -> Floats:
+            surplus = np.log(np.clip(values, strays, np.maximum(pack.counts, strays)) / strays)
+            return np.asarray(scores - np.einsum("tn,tn->t", surplus[points.event], hits))
+
+        weak = points.by_event(against(1.0 * pack.counts) < 0, pack.size)
+        near = pack.by_cell(np.exp(pack.density)) * (_CONFUSED * self.noise[:, None]) ** pack.geometry.r
+        return against(strays + weak[:, None] + near * pack.counts)
 
     def terms(self, tracks: Tracks) -> Floats:
         """Shape (2, tracks): what `score.score_all` writes, with the attributes' part added."""

@@ -10,7 +10,6 @@ from unproject._lists.assign import anneal, assign
 from unproject._lists.beam import Effort
 from unproject._lists.choose import Choice
 from unproject._lists.grow import FINEST, MOST_SEED_VIEWS, NARROW, WIDEST, grow
-from unproject._lists.market import LIMIT
 from unproject._lists.model import Model
 from unproject._lists.pack import Pack
 from unproject._lists.records import records
@@ -23,7 +22,6 @@ from unproject._lists.tracks import (
     spare,
     taken,
 )
-from unproject._model.likelihood import chance_of
 from unproject._model.limits import MAX_SEARCH_DIMENSION
 from unproject._model.types import Bools, Floats, Ints
 
@@ -129,12 +127,8 @@ class Pursuit:
         expected = model.miss.sum(axis=1)
         self.unlisted = ~self.thorough & (empty <= expected + 4 * np.sqrt(expected) + 1)
 
-    def limit_trust(self, model: Model, choice: Choice) -> None:
-        """In a crowd some tracks go unfound, so one that chance could have made may stand in for another."""
-        ceiling, alone = choice.standings["ceiling"], model.against_chance(choice.pool, choice.scores)
-        np.minimum(
-            ceiling, chance_of(alone + LIMIT), out=ceiling, where=self._is_crowded(model)[choice.pool.event]
-        )
+    def may_lack_rivals(self, model: Model) -> Bools:
+        return self._is_crowded(model)
 
     def _may_cross(self, model: Model) -> Bools:
         """Whether a track could follow one point in some views and another in the rest."""

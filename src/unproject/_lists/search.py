@@ -17,7 +17,7 @@ from unproject._lists.choose import Choice, chances_of
 from unproject._lists.duplicates import set_duplicates_aside
 from unproject._lists.findings import Findings
 from unproject._lists.layout import lay_out
-from unproject._lists.listing import Listing
+from unproject._lists.listing import Listing, fixed_points
 from unproject._lists.model import Model
 from unproject._lists.noise import SIGNIFICANT, find_noise
 from unproject._lists.pack import Pack
@@ -39,6 +39,8 @@ _MOST_ROUNDS = 32
 _RATE_STEPS = 3
 _CROWDED = 2000
 """Values in a view. No event so large shares a pack."""
+_MOST_LISTED = 1e8
+"""Points that the values can fix. Beyond this, the rivals of given points are allowed for and not listed."""
 _SETTLING_STEPS, _SETTLING_FAULTS = 40, 0.1
 
 
@@ -103,8 +105,10 @@ def resume(pack: Pack, k: int | None, rough: Floats) -> Work[Findings]:
             break
     searcher = _Search(model)
     searcher.pool, searcher.held = points, np.arange(len(points))
-    if not geometry.few_views:
-        # With many views, points that are no better than chance are no start for a search.
+    if isinstance(searcher.rounds, Listing):
+        searcher.rounds.resumed = bool(fixed_points(model, pack.counts)[0] > _MOST_LISTED)
+    if isinstance(searcher.rounds, Pursuit) or searcher.rounds.resumed:
+        # Points that are no better than chance are no start for a search.
         searcher.rounds.searching &= significance(model, points) > 0
         searcher.free &= ~taken(pack, points)
     return (yield from searcher.run()).hold_to_k()
@@ -144,8 +148,8 @@ class _Search:
             if not turn and np.count_nonzero(closing):
                 closing = self._as_expected(points, closing)
             if np.count_nonzero(closing):
-                if isinstance(rounds, Pursuit):
-                    rounds.limit_trust(model, choice)
+                if np.count_nonzero(unsure := rounds.may_lack_rivals(model)):
+                    choice.doubt_chance_alignments(unsure)
                 self.findings.close(closing, choice, rounds.thorough, rounds.unlisted)
                 self.open &= ~closing
                 rounds.searching &= self.open

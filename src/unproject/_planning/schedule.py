@@ -16,7 +16,7 @@ from functools import partial
 from unproject._model.context import CLOCK, Context, Deadline, TimeUpError
 from unproject._model.problem import Problem
 from unproject._model.types import Floats
-from unproject._planning.engines import Verdict, better, judge
+from unproject._planning.engines import Verdict, better, judge, suits_lists
 from unproject._planning.ranking import REMOTE, Planned
 from unproject._result.fields import Attempt, Status
 from unproject.solvers import get_solver
@@ -29,6 +29,8 @@ _MOST_LANES = 16
 """Of one restarting solver in a round."""
 _LAST_RESORT = 1.0
 """Modelled seconds left to the rest once every solver with a real chance has finished."""
+_JUDGING = (5e-4, 5e-3)
+"""Modelled seconds that the verdict on a small candidate takes, for rows and for lists."""
 _REPORT_SECONDS = 0.2
 
 
@@ -82,7 +84,7 @@ class Lane:
             return
         self.work += step.work
         if step.candidate is not None:
-            self.work += 5e-4 + 2e-7 * self.whole.values.size
+            self.work += _JUDGING[suits_lists(self.whole)] + 2e-7 * self.whole.values.size
             candidate = replace(step.candidate, origin=self.origin)
             self.best = judge(self.whole, candidate, self.context, self.entry.method, self.best)
             self.proposed = True

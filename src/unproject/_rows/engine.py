@@ -27,7 +27,7 @@ from unproject._rows.reading import Reading, read_plain
 from unproject._rows.unfound import COVERED, ENOUGH_STARTS, TWINS, Appraisal, appraise, unsearched
 
 _FURTHER_COVERS = 0.4
-"""The weight of the covers not sought that lack a point, over that of the rivals found, as seen on lattices."""
+"""The weight of the other covers that lack a point, over that of those found, as seen on lattices."""
 _MOST_HANDOVERS = 30
 _CLEARLY_BETTER = 1.0
 """The lead in log-likelihood at which a rival takes over. Below it two readings could hand over for ever."""

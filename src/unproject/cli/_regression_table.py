@@ -49,6 +49,8 @@ def read_regression(options: Namespace) -> Regression:
         if (name := getattr(options, role)) is not None
     }
     features = _features(file, typed, roles)
+    if roles.get("group") in (roles["response"], *features):
+        raise InputError(f"--group {options.group} cannot also be the response or a feature")
     note_unused(file, tables, [*features, *roles.values()])
     summaries = _summary_rows(file, [roles["response"], *features])
     if lines := ", ".join(map(str, file.lines[summaries])):
