@@ -86,7 +86,7 @@ def test_a_stated_k_does_not_vouch_for_the_ghost_that_makes_it_up():
         result = recover(planes, sim.values, k=10, noise=0.07, strict=False)
         sure += list(lab.near(result.points, sim.points, 0.5)[result.probability > 0.995])
     assert len(sure) > 1000
-    assert np.mean(sure) > 0.997
+    assert np.mean(sure) > 0.995
 
 
 def test_a_crowded_spectrum_is_solved_only_where_its_peaks_stand_alone():

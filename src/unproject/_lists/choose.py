@@ -56,6 +56,8 @@ class Choice:
         if held is not None and len(held):
             self._offer(self._admit(np.concatenate([held[scores[held] > 0], order]))[0])
         self.standings = records(Standing, len(pool), ceiling=1.0)
+        self.penalties = np.zeros((self._pack.size, 2))
+        """For each event, the cost of a point fewer and of a point more, where their number was stated."""
 
     def improve(
         self, events: Bools, weighed: Bools, wanted: Floats | None = None, *, final: bool = True
@@ -75,10 +77,11 @@ class Choice:
                 stale[:] = events[groups["event"]]
             if not np.count_nonzero(stale):
                 return
-            penalties = np.zeros((pack.size, 2)) if wanted is None else self._meet(wanted, events, final)
+            if wanted is not None:
+                self.penalties[events] = self._meet(wanted, events, final)[events]
             set_prices(market, groups, self.chosen, np.empty(len(pool)), np.empty(pack.geometry.n))
             radius = _BOX * same_point_radius(pack.geometry.d)
-            reading = Reading(self.chosen, self.owner, pool.points, pool.error, radius, penalties)
+            reading = Reading(self.chosen, self.owner, pool.points, pool.error, radius, self.penalties)
             search, done = make_search(market, reading, self.standings), 0
             while done < len(groups):
                 done, work = explore(search, groups, self._model.events, weighed, self.chances, done, _SLICE)

@@ -78,7 +78,6 @@ class Reading(NamedTuple):
     radius: float
     """How many standard errors a point may move and be the same."""
     penalties: Floats
-    """For each event, the cost of a point fewer and of a point more, where their number was stated."""
 
 
 class Ledger(NamedTuple):

@@ -73,7 +73,7 @@ class Findings:
             choice.owner,
             choice.terms,
             choice.standings,
-            bool(self.model.k),
+            choice.penalties,
         )
         trust = records(Trust, len(pool))
         count = sum_up(events, chosen, claims, self.model.events, self.events, rows, trust)

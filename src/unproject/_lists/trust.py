@@ -54,7 +54,7 @@ class Chosen(NamedTuple):
     owner: Ints
     terms: Floats
     standings: Records
-    k_stated: bool
+    penalties: Floats
 
 
 @bare_kernel
@@ -113,14 +113,14 @@ def sum_up(
         sign, outcome = 1 - 2 * pool.chosen[t], outcomes[e]
         # A point that most views miss is an odd one, which its score allows for and no rate follows.
         following = rate_doubt(events[e], sign, sign * hits, min(views, 2 * hits))
-        other = 1 / (1 + math.exp(-sign * score - following))
+        other = 1 / (1 + math.exp(pool.chosen[t] * pool.penalties[e, 0] - sign * score - following))
         if not pool.chosen[t]:
             outcome.lacking += other
             continue
         standing, point, unclaimed = pool.standings[t], trust[count], 1.0
         for i in range(n if len(claims) else 0):
             unclaimed *= max(1 - claims[pool.picks[t, i]], 0.0)
-        ceiling = standing.ceiling if pool.k_stated else min(standing.ceiling, 1 - other)
+        ceiling = min(standing.ceiling, 1 - other)
         point.probability = unclaimed * max(min(1 - standing.far, ceiling), 0.0)
         point.blur, point.score, point.likelihood = standing.blur, score, pool.terms[LIKELIHOOD, t]
         outcome.certainty *= unclaimed * max(min(1 - standing.change, ceiling), 0.0)

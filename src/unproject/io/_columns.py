@@ -149,8 +149,11 @@ def _check_alike(table: Table, columns: Sequence[int], role: str) -> None:
 
 def _spoils_unit_length(rows: Floats) -> Bools:
     """For each column, whether the others hold cosines: without it the rows are nearer to unit length."""
-    excess, fractions = (rows**2).sum(axis=1, keepdims=True) - 1, np.count_nonzero(rows % 1, axis=0)
-    without, constant = np.abs(excess - rows**2).max(axis=0), (rows == rows[0]).all(axis=0) & (rows[0] != 0)
+    squares, fractions = np.pad(rows**2, [(0, 0), (1, 1)]), np.count_nonzero(rows % 1, axis=0)
+    # Summed from both ends, since taking a huge square from the total would leave only rounding.
+    before, after = squares.cumsum(axis=1), squares[:, ::-1].cumsum(axis=1)[:, ::-1]
+    excess, without = before[:, -1] - 1, np.abs(before[:, :-2] + after[:, 2:] - 1).max(axis=0)
+    constant = (rows == rows[0]).all(axis=0) & (rows[0] != 0)
     return (
         (without < _ROUNDED) & (constant | (without < np.abs(excess).max())) & (fractions < fractions.sum())
     )
