@@ -78,7 +78,9 @@ class Tall:
 def as_tall(directions: Any, values: Any, k: Any, noise: Any, bounds: Any) -> Tall | None:
     """The input as a tall problem, if it is one."""
     views = directions if isinstance(directions, Projections) else None
-    if views is not None and (views.shape[1] > 1 or not views.coverage.whole):
+    if views is not None and (
+        views.shape[0] < _LEAST_SAMPLE or views.shape[1] > 1 or not views.coverage.whole
+    ):
         return None
     arrays = [
         _unwrap(directions if views is None else views.numbers.map(lambda each: each[:, 0])),

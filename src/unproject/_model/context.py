@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from numbers import Real
 from typing import Any
 
@@ -78,18 +78,33 @@ class Progress:
     total: float | None
 
 
+class Draws:
+    """A generator that is seeded when it is first needed. Seeding takes a twentieth of the smallest calls."""
+
+    def __init__(self, seed: Any) -> None:
+        self._seed = seed if type(seed) is int and seed >= 0 else make_generator(seed)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self._seed)
+
+
 @dataclass(frozen=True)
 class Context:
-    rng: np.random.Generator
+    draws: Draws
     deadline: Deadline
     n_jobs: int = 1
     progress: Callable[[Progress], object] | None = None
     start: Floats | None = None
     """Points that another solver came close with, for a solver that can carry on from them."""
 
+    @property
+    def rng(self) -> np.random.Generator:
+        return self.draws.rng
+
     def spawn(self) -> Context:
         """A context with a generator of its own, so that threads cannot change each other's draws."""
-        return replace(self, rng=np.random.default_rng(self.rng.integers(2**63)))
+        return replace(self, draws=Draws(int(self.rng.integers(2**63))))
 
     def report(self, task: str, done: float, total: float | None) -> None:
         if self.progress is not None:
@@ -103,7 +118,7 @@ def make_context(rng: Any = 0, time_limit: Any = None, n_jobs: Any = None, progr
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function or None, not {progress!r:.40}")
     deadline = Deadline(math.inf if time_limit is None else float(time_limit))
-    return Context(make_generator(rng), deadline, count_jobs(n_jobs), progress)
+    return Context(Draws(rng), deadline, count_jobs(n_jobs), progress)
 
 
 def make_generator(rng: Any) -> np.random.Generator:

@@ -110,7 +110,7 @@ class Schedule:
 
     def lane(self, entry: Planned, problem: Problem, number: int) -> Lane:
         if (key := (entry.method, id(problem), number)) not in self.lanes:
-            context = Context(self.context.spawn().rng, Deadline(math.inf, self.context.deadline))
+            context = Context(self.context.spawn().draws, Deadline(math.inf, self.context.deadline))
             self.lanes[key] = Lane(entry, problem, self.problem, context)
         return self.lanes[key]
 

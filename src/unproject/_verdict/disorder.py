@@ -57,7 +57,6 @@ def find_misplaced(design: Design, values: Floats, evidence: Evidence) -> Mispla
         return None
     bad, fixing = unmatched.sum(axis=1), -(-design.d // design.r)
     checks = np.count_nonzero(~unmatched & (matched > 0), axis=1) - fixing
-    checks -= (bad > 1) & design.views.linear  # A symmetric design's views also agree in the mirrored order.
     odds = np.where(bad > 0, _BAD_GEOMETRY * _BAD_VIEW ** np.clip(checks - bad, -9.0, 9.0), 0.0)
     return Misplaced(unmatched, disordered, odds + disordered / _BAD_GEOMETRY)
 

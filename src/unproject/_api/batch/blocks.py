@@ -13,7 +13,7 @@ import numpy as np
 
 from unproject._api.batch.stacks import LEAST_EVENTS, Stack, first_events, read_stacks, stack_plain
 from unproject._lists.suitability import is_small, suit
-from unproject._model.context import CLOCK, Context, Deadline, TimeUpError
+from unproject._model.context import CLOCK, Context, Deadline, Draws, TimeUpError
 from unproject._model.design import Design
 from unproject._model.problem import make_problem, read_k
 from unproject._model.types import Bools, Ints
@@ -154,7 +154,7 @@ def solve_block(job: Job, block: Block) -> Outcome:
             problem = make_problem(
                 design, events.values[row] if isinstance(events, Stack) else events[row], job.k
             )
-            context = Context(np.random.default_rng([job.seed, block.first + row]), Deadline(job.time_limit))
+            context = Context(Draws([job.seed, block.first + row]), Deadline(job.time_limit))
             result = solve(replace(problem, prior=job.prior), context, job.method)
             outcome.singles[row] = replace(result, problem=None, views=None)
     return outcome
