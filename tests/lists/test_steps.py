@@ -14,7 +14,7 @@ from scipy.special import softmax
 from benchmarks import _instruments as lab
 from benchmarks import _rigs
 from unproject import recover_many
-from unproject._lists.assign import assign
+from unproject._lists.assign import _match, assign
 from unproject._lists.beam import Effort
 from unproject._lists.choose import Choice
 from unproject._lists.grow import WIDEST, grow
@@ -156,3 +156,12 @@ def test_probabilities_on_strips_are_calibrated():
         band = (stated >= low) & (stated < high)
         assert band.sum() > 100
         assert real[band].mean() == pytest.approx(stated[band].mean(), abs=slack)
+
+
+@given(SEEDS, st.sampled_from([1.0, 1e6]))
+def test_matching_ends_and_gains_most_where_rows_are_nearly_alike(seed, scale):
+    rng = np.random.default_rng(seed)
+    gains = scale * (rng.random(12) + 1e-15 * rng.standard_normal((12, 12)))
+    picks = _match(np.arange(0, 145, 12), np.tile(np.arange(12), 12), gains.ravel(), 12)
+    assert sorted(picks) == list(range(12))
+    assert gains[range(12), picks].sum() == pytest.approx(gains[linear_sum_assignment(-gains)].sum())

@@ -71,9 +71,9 @@ def _match(offsets: Ints, options: Ints, gains: Floats, size: int) -> Ints:
     rows = len(offsets) - 1
     picks, profit = np.empty(rows, np.intp), np.empty(rows)
     owner, price, slack = np.empty(size, np.intp), np.empty(size), np.empty(size)
-    via, reached = np.empty(size, np.intp), np.empty(size, np.intp)
+    via, reached, closed = np.empty(size, np.intp), np.empty(size, np.intp), np.empty(size, np.intp)
     for v in range(size):
-        owner[v], price[v], slack[v] = -1, 0.0, math.inf
+        owner[v], price[v], slack[v], closed[v] = -1, 0.0, math.inf, -1
     for root in range(rows):
         picks[root], profit[root] = -1, 0.0
         row, base, settled, count = root, 0.0, 0, 0
@@ -83,7 +83,8 @@ def _match(offsets: Ints, options: Ints, gains: Floats, size: int) -> Ints:
             for e in range(offsets[row], offsets[row + 1]):
                 v = options[e]
                 cost = base + profit[row] + price[v] - gains[e]
-                if cost < slack[v] - 1e-12:
+                # Rounding could seem to shorten a settled path, and the way back would then be a circle.
+                if cost < slack[v] and closed[v] != root:
                     if slack[v] == math.inf:
                         reached[count] = v
                         count += 1
@@ -95,7 +96,7 @@ def _match(offsets: Ints, options: Ints, gains: Floats, size: int) -> Ints:
                 break
             v = reached[j]
             reached[j], reached[settled] = reached[settled], v
-            settled += 1
+            settled, closed[v] = settled + 1, root
             if owner[v] < 0:
                 least, free = slack[v], v
                 break

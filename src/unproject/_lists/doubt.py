@@ -32,7 +32,7 @@ _MOST_WORK, _MOST_POOLED = 50_000_000, 40
 """The options of one sweep, and the points' allowances that one root may use. The first roots need most."""
 UNWEIGHED = 0.9
 """The most trust in a point with more rivals than could be listed. Belief propagation misses short loops."""
-_UNLISTED, _TEMPERED = 0.045, 0.6
+_UNLISTED, _TEMPERED = 0.035, 0.6
 """As measured on strips: the most doubt that the exchanges of a group that was not confirmed leave out, and
 the power of a belief that comes true where even the cheap ones are too many."""
 

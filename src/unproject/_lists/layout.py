@@ -14,7 +14,7 @@ from unproject._numerics.jit import bare_kernel
 
 _TAIL_REACH = 15.0
 """Noise levels."""
-_FEW_MERGES = 0.1
+_FEW_MERGES = 0.25
 """Of the faults. Merging that accounts for fewer is left out of the model."""
 
 
