@@ -131,4 +131,7 @@ def measure(name, views, values, truth, noise, level):
 
 def run(rng, quick):
     recover(cameras := _rigs.rig(4), _rigs.frame(cameras, 500, rng)[1], strict=False)  # Loads the kernels.
+    recover_many(
+        cameras, [_rigs.frame(cameras, 50, rng)[1] for _ in range(20)], n_jobs=1
+    )  # And a batch's code.
     return [beside_openptv(rng, quick), dense(rng, quick)]

@@ -23,7 +23,7 @@ from unproject._result.fields import Status
 from unproject._result.result import Result, no_points
 from unproject._verdict.conclusion import Verdicts, decide
 
-_BLOCK_VALUES = 16_384
+_BLOCK_VALUES = 32_768
 """Enough to make Python's share of the work small, and few enough for the arrays to stay in cache."""
 _SAMPLE_VALUES, _LARGEST_SAMPLED = 2_000, 20_000
 """The values that a batch learns from, and the most in one event. Larger ones show it by themselves."""
